@@ -1,0 +1,52 @@
+import os
+
+import pytest
+from hypothesis import settings
+from support import ROOT
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def amazon_folder():
+    folder = ROOT.parent / "shared" / "amazon-history-price"
+    if not folder.is_dir():
+        pytest.skip("the public catalogue is not beside the checkout")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def catalog():
+    from negotiation_trl import load_catalog
+
+    return load_catalog("demo", validation_size=4)
+
+
+@pytest.fixture
+def make_trainer(tmp_path, catalog):
+    """A small run of `tiny`. Keywords go to the trainer if it takes them, else to its config."""
+    from negotiation_trl import NegotiationConfig, NegotiationTrainer
+
+    made = []
+
+    def make(model="tiny", trainer_class=NegotiationTrainer, **settings):
+        names = ["train_dataset", "eval_dataset", "processing_class", "reward_funcs", "peft_config", "callbacks"]
+        arguments = {"train_dataset": catalog["train"]} | {key: settings.pop(key) for key in names if key in settings}
+        defaults = {
+            "output_dir": str(tmp_path / f"run-{len(made)}"),
+            "max_steps": 1,
+            "num_generations": 4,
+            "per_device_train_batch_size": 8,
+            "max_completion_length": 24,
+            "max_turns": 3,
+            "learning_rate": 1e-4,
+            "save_strategy": "no",
+            "disable_tqdm": True,
+            "use_cpu": True,
+        }
+        made.append(trainer_class(model, args=NegotiationConfig(**defaults | settings), **arguments))
+        return made[-1]
+
+    return make

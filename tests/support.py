@@ -1,0 +1,67 @@
+"""Helpers that several test files share. Imports no torch."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from negotiation_trl.game.environment import BargainingEnvironment, Game
+from negotiation_trl.game.product import Product
+from negotiation_trl.game.referee import Negotiation, Rules
+from negotiation_trl.protocols import Conversation, Reply
+from negotiation_trl.rollout.play import Episode, play
+
+ROOT = Path(__file__).parent.parent
+CASES = ROOT / "tests" / "data" / "referee-cases.jsonl"
+LAMP = Product("lamp_1", "Desk lamp", list_price=10000, budget=8000, cost=4000, description="A brass lamp.")
+
+
+def lines(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def negotiate(*actions, product=LAMP, **rules):
+    """An episode from bare actions such as "[BUY] $50", or from whole replies."""
+    episode = Negotiation(product, Rules(**rules))
+    for action in actions:
+        episode.submit(f"Action: {action}" if action.startswith("[") else action)
+    return episode
+
+
+def deal_at(dollars, product=LAMP):
+    return negotiate(f"[BUY] ${dollars}", f"[DEAL] ${dollars}", product=product)
+
+
+@dataclass
+class Parrot:
+    """Gives the replies, or raises the exceptions, that it was handed, and keeps the requests."""
+
+    replies: list
+    requests: list = field(default_factory=list)
+
+    async def reply(self, request):
+        self.requests.append(request)
+        reply = self.replies[min(request.draw, len(self.replies) - 1)]
+        if isinstance(reply, Exception):
+            raise reply
+        return reply if isinstance(reply, Reply) else Reply(reply)
+
+
+def play_out(buyer, seller, products=(LAMP,), game=None, seeds=None):
+    episodes = [
+        Episode(BargainingEnvironment(game or Game(), product, seller, seed + 10**6), Conversation(buyer, seed))
+        for seed, product in zip(seeds or range(len(products)), products, strict=True)
+    ]
+    play(episodes)
+    return episodes
+
+
+def run_command(*arguments, cwd=ROOT, env=None, timeout=900):
+    """Run a program of this Python environment."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = {**os.environ, "PATH": path, **(env or {})}
+    return subprocess.run(
+        list(map(str, arguments)), cwd=cwd, env=environment, capture_output=True, text=True, timeout=timeout
+    )
