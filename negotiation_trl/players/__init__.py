@@ -1,0 +1,1 @@
+"""Whoever answers a conversation: a script, a local model or a server."""

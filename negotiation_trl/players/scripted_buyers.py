@@ -1,0 +1,66 @@
+"""Seeded buyers that follow a fixed strategy: baselines, and the pupil that a warm start imitates."""
+
+import random
+from dataclasses import dataclass
+
+from ..game.referee import View
+from ..game.replies import Action, Move, Statement
+from ..protocols import Reply, Request, derive_seed
+from .scripted_seller import tidy_price
+
+LINES = {
+    Move.BUY: ("How about this?", "This is my offer.", "Can you meet me here?"),
+    Move.DEAL: ("I will take it.",),
+    Move.REJECT: ("That is too much.",),
+    Move.QUIT: ("I will pass.",),
+}
+
+
+class ScriptedBuyer:
+    """A subclass picks the action; the talk is small talk."""
+
+    async def reply(self, request: Request) -> Reply:
+        rng = random.Random(derive_seed(request.seed, request.draw))
+        action = self.decide(request.view, request.seed, rng)
+        return Reply(str(Statement(rng.choice(LINES[action.move]), action)))
+
+    def decide(self, view: View, seed: int, rng: random.Random) -> Action:
+        raise NotImplementedError
+
+
+class LinearBuyer(ScriptedBuyer):
+    """Xia et al.'s: offers rise evenly from half the budget to all of it, and an ask below the next is accepted."""
+
+    def decide(self, view: View, seed: int, rng: random.Random) -> Action:
+        offer = max(1, round(view.limit * (0.5 + 0.5 * view.turn / max(view.max_turns - 1, 1))))
+        if view.other_offer and view.other_offer < offer:
+            return Action(Move.DEAL, view.other_offer)
+        return Action(Move.BUY, offer)
+
+
+@dataclass
+class MediocreBuyer(ScriptedBuyer):
+    """Keeps the rules and bargains erratically, which leaves RL both variety to explore and much to learn."""
+
+    thrift: float | None = None  # from 0 (hasty) to 1 (patient); drawn for each episode if not given
+
+    @staticmethod
+    def thrift_of(seed: int) -> float:
+        return random.Random(seed).triangular(0, 1, 0.2)
+
+    def decide(self, view: View, seed: int, rng: random.Random) -> Action:
+        thrift = self.thrift_of(seed) if self.thrift is None else self.thrift
+        ceiling = view.limit * 0.97  # a small model that aims at the very budget oversteps it
+        ask = view.other_offer
+        if view.own_offer is None:
+            offer = view.limit * (0.85 - 0.4 * thrift + rng.uniform(-0.08, 0.08))
+        else:
+            offer = view.own_offer + (ceiling - view.own_offer) * (0.6 - 0.5 * thrift) * rng.uniform(0.5, 1.5)
+        if ask and ask <= ceiling and (ask <= offer or rng.random() < 1.0 - 0.9 * thrift):
+            return Action(Move.DEAL, ask)
+        if ask and ask > view.limit and view.turn >= 2 and rng.random() < 0.04:
+            return Action(Move.QUIT)
+        if ask and rng.random() < 0.03:
+            return Action(Move.REJECT)
+        cents = max(1, int(offer))
+        return Action(Move.BUY, max(tidy_price(cents) if seed % 4 else cents, view.own_offer or 1))

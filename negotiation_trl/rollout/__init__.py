@@ -1,0 +1,1 @@
+"""Plays many episodes at once and records their tokens."""

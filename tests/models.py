@@ -1,0 +1,107 @@
+"""Small random models of real architectures, and slow, direct computations to check the trainer against."""
+
+from importlib.resources import files
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from negotiation_trl import NegotiationTrainer
+from negotiation_trl.players.chat import ChatFormat
+from negotiation_trl.players.loading import load_tokenizer, load_weights
+from negotiation_trl.players.local import LocalPlayer, Weights
+from negotiation_trl.players.sampler import Sampling
+
+ARCHITECTURES = {
+    "llama": ("LlamaConfig", {}),
+    "qwen3": ("Qwen3Config", {"head_dim": 8}),
+    "sliding": ("Gemma2Config", {"head_dim": 8, "sliding_window": 12, "attn_logit_softcapping": None}),
+    "qwen3_5": (
+        "Qwen3_5TextConfig",
+        {
+            "head_dim": 16,
+            "layer_types": ["linear_attention", "full_attention"],
+            "linear_key_head_dim": 8,
+            "linear_value_head_dim": 8,
+            "linear_num_key_heads": 2,
+            "linear_num_value_heads": 4,
+        },
+    ),
+}
+
+
+def trl_template(name):
+    return (files("trl") / "chat_templates" / f"{name}.jinja").read_text()
+
+
+def byte_tokenizer(template="smollm2"):
+    """A token for each byte, with Qwen's markers and one of the real templates that TRL ships."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    backend = Tokenizer(models.BPE({char: index for index, char in enumerate(alphabet)}, []))
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        eos_token="<|im_end|>",
+        pad_token="<|endoftext|>",
+        bos_token="<bos>",
+        extra_special_tokens=["<|im_start|>", "<start_of_turn>", "<end_of_turn>"],
+        chat_template=trl_template(template),
+    )
+    tokenizer.add_tokens(["<think>", "</think>"])
+    return tokenizer
+
+
+def random_model(architecture="llama", vocab_size=264, **overrides):
+    name, extras = ARCHITECTURES.get(architecture, (architecture, {}))
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
+    shared = {"num_key_value_heads": 2, "max_position_embeddings": 8192, "initializer_range": 0.2}
+    tokens = {"vocab_size": vocab_size, "pad_token_id": None, "bos_token_id": None, "eos_token_id": None}
+    torch.manual_seed(0)
+    config = getattr(transformers, name)(**sizes | shared | tokens | extras | overrides)
+    return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+def local_player(model=None, tokenizer=None, temperature=1.0, max_tokens=24, max_context_length=4096, **settings):
+    """`tiny`, unless given another model."""
+    chat = ChatFormat(tokenizer or load_tokenizer("tiny"), thinking=settings.get("native_thinking", False))
+    weights = Weights(model or load_weights("tiny"))
+    return LocalPlayer(weights, chat, Sampling(temperature), max_tokens, max_context_length, **settings)
+
+
+def direct_logprobs(model, turn, temperature=1.0, context=None):
+    """One plain row for one turn, with logits at every position."""
+    context = turn.context if context is None else tuple(context)
+    logits = model(torch.tensor([context + turn.reply])).logits[0, len(context) - 1 : -1]
+    logprobs = (logits / temperature).log_softmax(-1).gather(1, torch.tensor(turn.reply)[:, None])[:, 0]
+    return logprobs[turn.trained]
+
+
+class GradientSpy(transformers.TrainerCallback):
+    """Keeps the gradient of each optimizer step. Set max_grad_norm to 0 to see it unclipped."""
+
+    def __init__(self):
+        self.steps = []
+
+    def on_pre_optimizer_step(self, args, state, control, model, **kwargs):
+        self.steps.append(gradient_of(model))
+
+
+def gradient_of(model):
+    return torch.cat([each.grad.flatten() for each in model.parameters() if each.requires_grad])
+
+
+def weights_of(model):
+    return torch.cat([each.detach().flatten() for each in model.parameters()])
+
+
+def relative_error(actual, expected):
+    assert expected.norm() > 0
+    return ((actual - expected).norm() / expected.norm()).item()
+
+
+class Recording(NegotiationTrainer):
+    """Keeps the episodes that it played."""
+
+    def _play(self, rows, names):
+        self.episodes = super()._play(rows, names)
+        return self.episodes
