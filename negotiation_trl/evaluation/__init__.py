@@ -1,0 +1,1 @@
+"""Measures buyers: metrics, intervals, comparisons and the audit."""

@@ -1,0 +1,1 @@
+"""The trainer, its settings, the self-teacher and the warm start."""

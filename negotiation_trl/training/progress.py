@@ -1,0 +1,61 @@
+"""What a recipe prints: a short line for each step, and the held-out result before and after."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from tqdm.auto import tqdm
+from transformers import PrinterCallback, ProgressCallback, Trainer
+
+from ..files import read_json_lines
+from ..game.display import describe_episode
+from ..game.episode_log import replay
+from ..terminal import format_table
+
+_HEADLINE = {
+    "reward": "reward",
+    "deal_rate": "deals",
+    "buyer_error_rate": "buyer errors",
+    "outcome/seller_fault": "seller faults",
+    "outcome/buyer_quit": "quits",
+}
+
+
+def print_briefly(trainer: Trainer) -> None:
+    """In place of some fifty metrics a step, which stay in metrics.jsonl."""
+    trainer.remove_callback(PrinterCallback)
+    trainer.remove_callback(ProgressCallback)
+    trainer.add_callback(_Lines if trainer.args.disable_tqdm else _LinesAndBar)
+
+
+class _Lines(PrinterCallback):
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
+        for prefix, title in (("", "step"), ("eval_", "held out at step")):
+            if state.is_world_process_zero and f"{prefix}reward" in logs:
+                figures = (f"{label} {_figure(logs, prefix, name)}" for name, label in _HEADLINE.items())
+                tqdm.write(f"{title} {state.global_step}: {', '.join(figures)}")
+
+
+class _LinesAndBar(_Lines, ProgressCallback):
+    pass
+
+
+def summary(folder: Path) -> str:
+    evaluations = [line for _, line in read_json_lines(folder / "eval_metrics.jsonl")]
+    before, after = evaluations[0], evaluations[-1]
+    rows = [["held out", "before", "after"]]
+    rows += [
+        [label, _figure(before, "eval_", name), _figure(after, "eval_", name)] for name, label in _HEADLINE.items()
+    ]
+    with (folder / "eval_episodes.jsonl").open(encoding="utf-8") as log:
+        final = [record for record in map(json.loads, log) if record["step"] == after["step"]]
+    median = sorted(final, key=lambda record: record["reward"] or 0.0)[len(final) // 2]
+    return (
+        f"\n{format_table(rows)}\n\nOf the {len(final)} held-out episodes after training, the one with the median "
+        f"reward:\n{describe_episode(replay(median))}\n\nThe model and the logs are in {folder}"
+    )
+
+
+def _figure(logs: dict[str, Any], prefix: str, name: str) -> str:
+    value = logs.get(prefix + name)
+    return "-" if value is None else f"{value:.3f}" if name == "reward" else f"{value:.1%}"

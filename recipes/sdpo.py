@@ -1,0 +1,50 @@
+"""Trains a buyer with GRPO + SDPO. Flags override the YAML file, and with no --config this is the quick start.
+
+accelerate launch recipes/sdpo.py [--config FILE] [--key value ...]
+"""
+
+from pathlib import Path
+
+from trl import get_peft_config
+
+from negotiation_trl import NegotiationTrainer, load_catalog
+from negotiation_trl.terminal import exit_on_input_error
+from negotiation_trl.training.launch import prepare
+from negotiation_trl.training.progress import print_briefly, summary
+from negotiation_trl.training.recipe import parse_recipe
+
+
+def main() -> None:
+    recipe = parse_recipe(default=Path(__file__).with_name("quickstart.yaml"))
+    config = recipe.config
+    catalog = load_catalog(
+        config.catalog,
+        validation_size=config.validation_size,
+        list_price=config.list_price,
+        test_split=config.test_split,
+    )
+    held_out = catalog["validation" if config.validation_size else "test"]
+    model, args = prepare(recipe, catalog["train"], held_out)  # includes the warm start
+
+    trainer = NegotiationTrainer(
+        model=model,
+        args=args,
+        train_dataset=catalog["train"],
+        eval_dataset=held_out,
+        peft_config=get_peft_config(recipe.model),
+    )
+    print_briefly(trainer)
+    if not args.resume_from_checkpoint and not args.eval_on_start:
+        trainer.evaluate()
+    trainer.train()
+    trainer.save_model()
+    if not any("eval_runtime" in log and log["step"] == trainer.state.global_step for log in trainer.state.log_history):
+        trainer.evaluate()
+    if trainer.is_world_process_zero():
+        print(summary(Path(args.output_dir)))
+    trainer.accelerator.end_training()
+
+
+if __name__ == "__main__":
+    with exit_on_input_error():
+        main()

@@ -1,0 +1,190 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from models import GradientSpy, byte_tokenizer, local_player, random_model, trl_template, weights_of
+from peft import LoraConfig
+from support import Parrot, lines, negotiate, play_out, run_command
+
+from negotiation_trl.errors import InputError
+from negotiation_trl.game.episode_log import replay, verdict
+from negotiation_trl.players.folders import recorded_prompts
+from negotiation_trl.players.loading import load_tokenizer
+from negotiation_trl.protocols import Unavailable
+from negotiation_trl.training.advantages import lambda_at
+from negotiation_trl.training.teacher import teacher_turns
+
+
+def lora(**settings):
+    return LoraConfig(target_modules="all-linear", task_type="CAUSAL_LM", **settings)
+
+
+def log(trainer, name):
+    return lines(Path(trainer.args.output_dir, f"{name}.jsonl"))
+
+
+def logits(weights):
+    with torch.no_grad(), weights.in_use() as model:
+        return model(torch.arange(1, 30)[None]).logits
+
+
+@pytest.mark.parametrize("peft_config", [None, lora(), lora(init_lora_weights="pissa")], ids=["full", "lora", "pissa"])
+def test_the_buyer_learns_and_the_seller_never_changes(make_trainer, peft_config):
+    trainer = make_trainer(max_steps=2, peft_config=peft_config, teacher_model_kind="base", beta=0.1)
+    trainer.train()
+    initial, seller = logits(local_player().weights), trainer._setup.task.seller.weights
+    assert torch.equal(logits(seller), initial)
+    assert not torch.allclose(logits(trainer._policy.weights), initial, atol=1e-3)
+    assert (seller.model is trainer.model) == (peft_config is not None and peft_config.init_lora_weights is True)
+
+
+def test_the_seller_stays_frozen_when_the_model_comes_from_another_trainer(make_trainer):
+    trainer = make_trainer(make_trainer().model)
+    trainer.train()
+    assert torch.equal(logits(trainer._setup.task.seller.weights), logits(local_player().weights))
+
+
+def test_a_run_logs_each_step_and_each_episode(make_trainer, catalog):
+    trainer = make_trainer(
+        max_steps=2, opponent="scripted", eval_dataset=catalog["validation"], eval_strategy="steps", eval_steps=1
+    )
+    trainer.train()
+    metrics, episodes = log(trainer, "metrics"), log(trainer, "episodes")
+    assert [(line["step"], line["sdpo_lambda"]) for line in metrics] == [(1, 0.9), (2, pytest.approx(0.88))]
+    assert [(each["step"], each["group"]) for each in episodes] == [(1 + n // 8, n // 4) for n in range(16)]
+    assert all(verdict(replay(each)).items() <= each.items() for each in episodes)
+    assert metrics[1]["reward"] == pytest.approx(sum(each["reward"] for each in episodes[8:]) / 8)
+    assert metrics[1]["tokens"] == pytest.approx(sum(each["tokens"] for each in episodes[8:]) / 8)
+    assert all(metrics[1][f"seconds/{phase}"] > 0 for phase in ("play", "teacher", "update"))
+    history = {key for line in trainer.state.log_history for key in line}
+    assert {"teacher/gap", "teacher/clipped_rate", "teacher/demonstration_rate", "snp", "eval_reward"} <= history
+    assert [line["step"] for line in log(trainer, "eval_metrics")] == [1, 2]
+    assert len(log(trainer, "eval_episodes")) == 2 * 4 * 4
+    run = json.loads(Path(trainer.args.output_dir, "run.json").read_text())
+    assert (run["config"]["opponent"], run["versions"]["torch"]) == ("scripted", torch.__version__)
+
+
+def test_evaluating_does_not_disturb_training(make_trainer, catalog):
+    plain = make_trainer(max_steps=2)
+    evaluated = make_trainer(max_steps=2, eval_dataset=catalog["validation"], eval_strategy="steps", eval_steps=1)
+    assert evaluated.evaluate()["eval_reward"] == evaluated.evaluate()["eval_reward"]
+    plain.train()
+    evaluated.train()
+    assert torch.equal(weights_of(plain.model), weights_of(evaluated.model))
+
+
+def test_extra_rewards_get_trls_arguments_and_the_episodes(make_trainer):
+    seen = {}
+
+    def brevity(episodes, log_metric, **kwargs):
+        seen.update(kwargs)
+        log_metric("checked", 3.0)
+        return [-len(episode["turns"]) for episode in episodes]
+
+    trainer = make_trainer(reward_funcs=brevity, reward_weights=[0.5], log_completions=True, num_completions_to_print=1)
+    trainer.train()
+    (metrics,), episodes = log(trainer, "metrics"), log(trainer, "episodes")
+    assert metrics["reward"] == pytest.approx(sum(each["reward"] - len(each["turns"]) / 2 for each in episodes) / 8)
+    assert metrics["checked"] == 3.0
+    assert seen["title"] == [each["product"]["title"] for each in episodes]
+    assert seen["completions"][0][0] == {"role": "assistant", "content": episodes[0]["turns"][0]["text"]}
+    assert list(map(len, seen["completion_ids"])) == [each["tokens"] for each in episodes]
+
+
+@pytest.mark.parametrize("cause", ["unscored", "truncated"])
+def test_a_step_with_nothing_to_train_moves_no_weight(make_trainer, cause):
+    spy = GradientSpy()
+    truncating = {"max_completion_length": 2, "mask_truncated_completions": True} if cause == "truncated" else {}
+    trainer = make_trainer(callbacks=[spy], temperature=0.1, **truncating)
+    trainer._setup.task.seller = Parrot([Unavailable()])
+    trainer.train()
+    assert not spy.steps[0].any()
+    assert log(trainer, "metrics")[0]["reward"] == (None if cause == "unscored" else -1)
+
+
+@pytest.mark.parametrize("peft_config", [None, lora()], ids=["full", "lora"])
+def test_the_saved_model_loads_without_this_package_and_is_a_player(make_trainer, peft_config):
+    trainer = make_trainer(peft_config=peft_config, prompts={"buyer_system": "Haggle."})
+    trainer.train()
+    trainer.save_model()
+    folder = trainer.args.output_dir
+    script = (
+        "import sys; sys.modules['negotiation_trl'] = None; import transformers as t;"
+        "t.AutoTokenizer.from_pretrained(sys.argv[1]); t.AutoModelForCausalLM.from_pretrained(sys.argv[1])"
+    )
+    assert run_command("python", "-c", script, folder).returncode == 0
+    assert recorded_prompts(folder).buyer_system == "Haggle."
+    seller = make_trainer(opponent=folder)._setup.task.seller
+    assert torch.allclose(logits(seller.weights), logits(trainer._policy.weights), atol=1e-5)
+
+
+def test_a_run_is_never_written_over_unasked(make_trainer, tmp_path):
+    folder = tmp_path / "run"
+    first = make_trainer(output_dir=str(folder), max_steps=2, save_strategy="steps", save_steps=2)
+    first.train()
+    (folder / "notes.txt").write_text("mine")
+    for trainer in (first, make_trainer(output_dir=str(folder))):
+        with pytest.raises(InputError, match="already holds a run"):
+            trainer.train()
+    assert len(log(first, "metrics")) == 2
+    make_trainer(output_dir=str(folder), overwrite_output_dir=True).train()
+    assert len(log(first, "metrics")) == 1
+    assert not (folder / "checkpoint-2").exists()
+    assert (folder / "notes.txt").read_text() == "mine"
+
+
+def test_a_resumed_run_ends_as_an_unbroken_one(make_trainer):
+    settings = {"max_steps": 3, "save_strategy": "steps", "save_steps": 1, "gradient_accumulation_steps": 2}
+    unbroken = make_trainer(**settings)
+    unbroken.train()
+    episodes = log(unbroken, "episodes")
+    resumed = make_trainer(**settings, output_dir=unbroken.args.output_dir)
+    resumed.train(f"{unbroken.args.output_dir}/checkpoint-1")
+    assert torch.equal(weights_of(resumed.model), weights_of(unbroken.model))
+    assert log(resumed, "episodes") == episodes
+    assert [line["step"] for line in log(resumed, "metrics")] == [1, 2, 3]
+
+
+def test_a_thinking_hybrid_model_trains_and_is_saved_with_a_template_that_keeps_history(make_trainer):
+    model = random_model("qwen3_5")
+    before = weights_of(model)
+    trainer = make_trainer(
+        model,
+        processing_class=byte_tokenizer("qwen3_5_think"),
+        reasoning="native",
+        prompts="brief",
+        max_completion_length=4,
+        per_device_train_batch_size=4,
+        activation_checkpointing=True,
+    )
+    trainer.train()
+    trainer.save_model()
+    assert not torch.equal(weights_of(model), before)
+    assert load_tokenizer(trainer.args.output_dir).chat_template == trl_template("qwen3_5_think_training")
+
+
+def test_a_mixture_of_experts_keeps_its_router_loss(make_trainer):
+    model = random_model("MixtralConfig", num_local_experts=4)
+    trainer = make_trainer(model, processing_class=byte_tokenizer(), prompts="brief", max_completion_length=4)
+    trainer.train()
+    assert log(trainer, "metrics")[0]["aux_loss"] > 0
+
+
+def test_the_teacher_shortens_a_demonstration_that_would_overflow_the_window():
+    buyer = local_player(random_model(), byte_tokenizer())
+    episode = play_out(buyer, Parrot([""]))[0]
+    wordy = negotiate(f"Talk: {'🙂' * 600}\nAction: [BUY] $50", "[DEAL] $50")
+    window = len(episode.turns[0].context) + 800
+
+    def longest(window):
+        (turn,), feedback = teacher_turns(episode, [wordy], buyer.chat, "turn", window)
+        assert feedback.has_demonstration
+        return len(turn.context + turn.reply)
+
+    assert longest(window) <= window < longest(10**6)
+
+
+def test_lambda_moves_linearly_and_then_stays():
+    assert [lambda_at(step, 0.9, 0.5, 20) for step in (0, 10, 20, 99)] == pytest.approx([0.9, 0.7, 0.5, 0.5])
+    assert lambda_at(0, 0.9, 0.5, 0) == 0.5
