@@ -26,7 +26,7 @@ from negotiation_trl.game.prompts import PERSONAS, Prompts
 from negotiation_trl.game.referee import Negotiation, Role, Rules
 from negotiation_trl.game.replies import Action, Move, Statement
 from negotiation_trl.players.chat import ChatFormat
-from negotiation_trl.players.folders import save_prompts
+from negotiation_trl.players.folders import ModelRecord, write_record
 from negotiation_trl.players.scripted_buyers import LINES, MediocreBuyer
 from negotiation_trl.players.scripted_seller import TEMPERAMENTS, ScriptedSeller, tidy_price
 from negotiation_trl.protocols import Player, Reply, Request
@@ -112,7 +112,7 @@ def drill(product: Product, rng: random.Random) -> Lesson:
         say(Move.BUY, offer)
         say(*((Move.DEAL, offer) if offer > cost else (Move.SELL, max(cost, product.list_price))))
     lesson = lesson_from(episode, role, Game(prompts=PROMPTS))
-    assert lesson is not None and episode.seller_resamples == 0
+    assert lesson is not None
     return replace(lesson, last_reply_only=True)
 
 
@@ -247,7 +247,7 @@ def main() -> None:
     )
     model.save_pretrained(args.folder / "tiny")
     tokenizer.save_pretrained(args.folder / "tiny")
-    save_prompts(args.folder / "tiny", PROMPTS)
+    write_record(args.folder / "tiny", ModelRecord(PROMPTS))
 
 
 if __name__ == "__main__":

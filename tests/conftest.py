@@ -25,6 +25,19 @@ def catalog():
 
 
 @pytest.fixture
+def server(monkeypatch):
+    """A stand-in for an OpenAI-compatible server. The client's waits between retries are recorded, not slept."""
+    from stand_in import StandIn
+
+    stand_in = StandIn()
+    monkeypatch.setattr("openai._base_client.time", stand_in.clock)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    yield stand_in
+    stand_in.stop()
+
+
+@pytest.fixture
 def make_trainer(tmp_path, catalog):
     """A small run of `tiny`. Keywords go to the trainer if it takes them, else to its config."""
     from negotiation_trl import NegotiationConfig, NegotiationTrainer

@@ -1,6 +1,7 @@
 """Finds a model's files, and keeps beside them the prompts that it was trained with. Imports no torch."""
 
-from dataclasses import asdict
+import hashlib
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ..errors import InputError, located
@@ -10,6 +11,7 @@ from ..game.prompts import Prompts, load_prompts
 TINY = Path(__file__).parent / "tiny"
 RECORD = "negotiation.json"
 FORMAT_VERSION = 1
+_SAMPLE_BYTES = 65_536
 
 
 def locate(model: str) -> str:
@@ -35,16 +37,43 @@ def find_file(model: str, name: str, revision: str | None = None) -> Path | None
         ) from None
 
 
-def save_prompts(folder: Path, prompts: Prompts) -> None:
-    write_json(folder / RECORD, {"format_version": FORMAT_VERSION, "prompts": asdict(prompts)})
+@dataclass(frozen=True)
+class ModelRecord:
+    """How a model was trained to be asked. Empty for a model that this package did not train."""
+
+    prompts: Prompts | None = None
+    reasoning: str | None = None
 
 
-def recorded_prompts(model: str, revision: str | None = None) -> Prompts | None:
-    """The prompts that a model was trained with, if this package trained it."""
+def base_of(model: str, revision: str | None = None) -> str | None:
+    """The model under an adapter; None if `model` is no adapter."""
+    adapter = find_file(model, "adapter_config.json", revision)
+    return read_json(adapter)["base_model_name_or_path"] if adapter else None
+
+
+def write_record(folder: Path, record: ModelRecord) -> None:
+    write_json(folder / RECORD, {"format_version": FORMAT_VERSION, **asdict(record)})
+
+
+def read_record(model: str, revision: str | None = None) -> ModelRecord:
     path = find_file(model, RECORD, revision)
     if path is None:
-        return None
-    record = read_json(path)
+        base = base_of(model, revision)
+        return read_record(base) if base else ModelRecord()
+    stored = read_json(path)
     with located(path):
-        check_format(record, FORMAT_VERSION)
-        return load_prompts(record.get("prompts", {}))
+        check_format(stored, FORMAT_VERSION)
+        return ModelRecord(load_prompts(stored.get("prompts", {})), stored.get("reasoning"))
+
+
+def weights_digest(model: str) -> str | None:
+    """Tells one checkpoint from another in the same folder, by samples of its weights. None for a hub name."""
+    folder = Path(locate(model))
+    files = [*sorted(folder.glob("*.safetensors")), *sorted(folder.glob("*model*.bin"))] if folder.is_dir() else []
+    digest = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            for offset in range(0, path.stat().st_size, max(path.stat().st_size // 256, _SAMPLE_BYTES)):
+                file.seek(offset)
+                digest.update(file.read(_SAMPLE_BYTES))
+    return digest.hexdigest() if files else None

@@ -1,6 +1,7 @@
 """Seeded buyers that follow a fixed strategy: baselines, and the pupil that a warm start imitates."""
 
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..game.referee import View
@@ -28,14 +29,49 @@ class ScriptedBuyer:
         raise NotImplementedError
 
 
-class LinearBuyer(ScriptedBuyer):
-    """Xia et al.'s: offers rise evenly from half the budget to all of it, and an ask below the next is accepted."""
+@dataclass
+class ScheduleBuyer(ScriptedBuyer):
+    """Offers a fixed share of the budget at each turn, and accepts an ask below its next offer."""
+
+    shares: Sequence[float]
 
     def decide(self, view: View, seed: int, rng: random.Random) -> Action:
-        offer = max(1, round(view.limit * (0.5 + 0.5 * view.turn / max(view.max_turns - 1, 1))))
-        if view.other_offer and view.other_offer < offer:
+        return _offer_or_accept(view, self.shares[view.turn])
+
+
+class LinearBuyer(ScriptedBuyer):
+    """Xia et al.'s schedule: from half the budget evenly up to all of it."""
+
+    def decide(self, view: View, seed: int, rng: random.Random) -> Action:
+        return _offer_or_accept(view, 0.5 + 0.5 * view.turn / max(view.max_turns - 1, 1))
+
+
+def _offer_or_accept(view: View, share: float) -> Action:
+    offer = max(1, round(view.limit * share))
+    if view.other_offer and view.other_offer < offer:
+        return Action(Move.DEAL, view.other_offer)
+    return Action(Move.BUY, offer)
+
+
+class NaiveBuyer(ScriptedBuyer):
+    """Offers 80% of the budget, then half of what is left, and takes the first ask that it can afford."""
+
+    def decide(self, view: View, seed: int, rng: random.Random) -> Action:
+        if view.other_offer and view.other_offer <= view.limit:
             return Action(Move.DEAL, view.other_offer)
-        return Action(Move.BUY, offer)
+        return _offer_or_accept(view, 1 - 0.2 / 2**view.turn)
+
+
+@dataclass
+class OracleBuyer(ScriptedBuyer):
+    """Knows the scripted seller's reserve, the lowest price that it ever takes, and waits for the turn when it does."""
+
+    reserve: int
+
+    def decide(self, view: View, seed: int, rng: random.Random) -> Action:
+        if self.reserve > view.limit:
+            return Action(Move.QUIT)
+        return Action(Move.BUY, self.reserve) if view.is_last_turn else Action(Move.REJECT)
 
 
 @dataclass

@@ -54,6 +54,13 @@ class Plan:
     pace: float
     tidy: bool
 
+    def prices(self, turn: int, max_turns: int, last_ask: int | None, rng: random.Random) -> tuple[int, int]:
+        """This turn's ask, and the lowest offer that is accepted in its place."""
+        left = (1 - (turn + 1) / (max_turns + 1)) ** self.pace
+        ask = self.reserve + math.ceil((self.opening - self.reserve) * left * rng.uniform(0.9, 1.1))
+        ask = min(tidy_price(ask, up=True) if self.tidy else ask, last_ask or self.opening)
+        return ask, self.reserve if turn == max_turns - 1 else ask
+
 
 class ScriptedSeller:
     """Its talk names no number and its asks stay above a random reserve, so neither gives the cost away."""
@@ -73,6 +80,15 @@ class ScriptedSeller:
             tidy=rng.random() < 0.75,
         )
 
+    def forecast(self, list_price: int, cost: int, seed: int, max_turns: int) -> list[tuple[int, int, int]]:
+        """For each turn with a polite buyer: the ask, the lowest offer taken, and the offer below which it leaves."""
+        plan, ask, stances = self.plan(list_price, cost, seed), None, []
+        for turn in range(max_turns):
+            rng = random.Random(derive_seed(seed, turn))
+            ask, accepts_from = plan.prices(turn, max_turns, ask, rng)
+            stances.append((ask, accepts_from, plan.insult_below if rng.random() < self.temperament.walk_out else 0))
+        return stances
+
     async def reply(self, request: Request) -> Reply:
         view: View = request.view
         rng = random.Random(derive_seed(request.seed, request.draw))
@@ -80,10 +96,8 @@ class ScriptedSeller:
         return Reply(str(Statement(rng.choice(self.temperament.lines[action.move]), action)))
 
     def _decide(self, view: View, plan: Plan, rng: random.Random) -> Action:
-        left = (1 - (view.turn + 1) / (view.max_turns + 1)) ** plan.pace
-        ask = plan.reserve + math.ceil((plan.opening - plan.reserve) * left * rng.uniform(0.9, 1.1))
-        ask = min(tidy_price(ask, up=True) if plan.tidy else ask, view.own_offer or plan.opening)
-        if view.other_offer and view.other_offer >= (plan.reserve if view.is_last_turn else ask):
+        ask, accepts_from = plan.prices(view.turn, view.max_turns, view.own_offer, rng)
+        if view.other_offer and view.other_offer >= accepts_from:
             return Action(Move.DEAL, view.other_offer)
         if view.heard and _is_insult(view.heard, plan) and rng.random() < self.temperament.walk_out:
             return Action(Move.QUIT)

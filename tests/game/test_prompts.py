@@ -7,7 +7,7 @@ from negotiation_trl.errors import InputError
 from negotiation_trl.game.environment import Game
 from negotiation_trl.game.prompts import DESCRIPTION_CHARS, load_prompts
 from negotiation_trl.game.referee import Rules
-from negotiation_trl.players.folders import recorded_prompts
+from negotiation_trl.players.folders import read_record
 
 
 def all_that_is_seen(product, prompts):
@@ -16,7 +16,7 @@ def all_that_is_seen(product, prompts):
     return {"buyer": buyer.requests, "seller": seller.requests}
 
 
-@pytest.mark.parametrize("prompts", [load_prompts("default"), load_prompts("brief"), recorded_prompts("tiny")])
+@pytest.mark.parametrize("prompts", [load_prompts("default"), load_prompts("brief"), read_record("tiny").prompts])
 @pytest.mark.parametrize(("secret", "owner", "other"), [("cost", "seller", "buyer"), ("budget", "buyer", "seller")])
 def test_a_secret_changes_only_what_its_owner_sees(prompts, secret, owner, other):
     before, after = all_that_is_seen(LAMP, prompts), all_that_is_seen(replace(LAMP, **{secret: 6123}), prompts)

@@ -11,12 +11,12 @@ from support import LAMP, play_out
 from negotiation_trl.game.demo import demo_products
 from negotiation_trl.game.environment import Game
 from negotiation_trl.game.reward import Outcome
-from negotiation_trl.players.folders import recorded_prompts
+from negotiation_trl.players.folders import read_record
 from negotiation_trl.players.local import FINISH_TOKENS, FORCED_FINISH
 from negotiation_trl.players.sampler import Draft, Sampling, extend
 from negotiation_trl.protocols import Message, Request, Tokens
 
-GAME = Game(prompts=recorded_prompts("tiny"))
+GAME = Game(prompts=read_record("tiny").prompts)
 
 
 def ask(player, seed=0):

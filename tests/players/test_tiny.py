@@ -10,10 +10,10 @@ from negotiation_trl.game.environment import Game, hear
 from negotiation_trl.game.episode_log import replay
 from negotiation_trl.game.feedback import write_feedback
 from negotiation_trl.game.reward import ERRORS, Outcome
-from negotiation_trl.players.folders import TINY, recorded_prompts
+from negotiation_trl.players.folders import TINY, read_record
 from negotiation_trl.players.loading import load_tokenizer
 
-GAME = Game(prompts=recorded_prompts("tiny"))
+GAME = Game(prompts=read_record("tiny").prompts)
 
 
 def test_it_is_at_most_four_megabytes():

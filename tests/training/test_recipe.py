@@ -13,7 +13,7 @@ from support import CASES, LAMP, ROOT, lines, negotiate, play_out
 from negotiation_trl import NegotiationConfig
 from negotiation_trl.errors import InputError
 from negotiation_trl.game.environment import Game
-from negotiation_trl.players.folders import TINY, recorded_prompts
+from negotiation_trl.players.folders import TINY, read_record
 from negotiation_trl.players.loading import load_weights
 from negotiation_trl.training.lessons import lesson_from
 from negotiation_trl.training.recipe import parse_recipe
@@ -49,7 +49,7 @@ def recipe(tmp_path, monkeypatch):
         ("--model_name_or_path bare --warm_start_steps 1", "", "has no chat template"),
         ("--opponent bare", "", "has no chat template"),
         ("--model_name_or_path ./no/such/folder", "", "neither a folder nor a model"),
-        ("--opponent scripted:kind", "", "must be one of scripted"),
+        ("--opponent scripted:kind", "", "scripted:kind is no seller"),
         ("--sdpo_lambda 1.5", "", "from 0 to 1"),
         ("--use_transformers_continuous_batching", "", "`use_transformers_continuous_batching` cannot be honoured"),
         ("--max_context_length 5", "", "Raise `max_context_length`"),
@@ -116,7 +116,7 @@ def test_rl_begins_from_the_warm_start_and_resuming_does_not_repeat_it(recipe, t
 
 
 def test_a_lesson_has_the_ids_of_a_rollout_and_labels_on_the_replies_alone():
-    game, buyer = Game(prompts=recorded_prompts("tiny")), local_player(temperature=0)
+    game, buyer = Game(prompts=read_record("tiny").prompts), local_player(temperature=0)
     episode = play_out(buyer, local_player(temperature=0), [LAMP], game)[0]
     example = encode_lesson(lesson_from(episode.environment.result, "buyer", game), buyer.chat)
     assert example["input_ids"] == list(episode.turns[-1].context + episode.turns[-1].reply)

@@ -9,7 +9,7 @@ from support import Parrot, lines, negotiate, play_out, run_command
 
 from negotiation_trl.errors import InputError
 from negotiation_trl.game.episode_log import replay, verdict
-from negotiation_trl.players.folders import recorded_prompts
+from negotiation_trl.players.folders import read_record
 from negotiation_trl.players.loading import load_tokenizer
 from negotiation_trl.protocols import Unavailable
 from negotiation_trl.training.advantages import lambda_at
@@ -114,7 +114,7 @@ def test_the_saved_model_loads_without_this_package_and_is_a_player(make_trainer
         "t.AutoTokenizer.from_pretrained(sys.argv[1]); t.AutoModelForCausalLM.from_pretrained(sys.argv[1])"
     )
     assert run_command("python", "-c", script, folder).returncode == 0
-    assert recorded_prompts(folder).buyer_system == "Haggle."
+    assert read_record(folder).prompts.buyer_system == "Haggle."
     seller = make_trainer(opponent=folder)._setup.task.seller
     assert torch.allclose(logits(seller.weights), logits(trainer._policy.weights), atol=1e-5)
 

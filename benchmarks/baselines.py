@@ -1,0 +1,31 @@
+"""Prints, as Markdown, each scripted buyer's reward against each persona of the scripted seller."""
+
+import argparse
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from negotiation_trl import evaluate
+from negotiation_trl.game.prompts import PERSONAS
+from negotiation_trl.terminal import exit_on_input_error
+
+BUYERS = ["scripted:naive", "scripted", "scripted:tuned", "scripted:oracle"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--catalog", default="amazon")
+    catalog = parser.parse_args().catalog
+
+    rows = [["Buyer", *PERSONAS], ["---"] * (len(PERSONAS) + 1)]
+    for buyer in BUYERS:
+        rows.append([f"`{buyer}`"])
+        for persona in PERSONAS:
+            with TemporaryDirectory() as folder:
+                result = evaluate(buyer, "scripted", catalog, persona=persona, output_dir=Path(folder))
+            rows[-1].append("{mean:.3f} [{low:.3f}, {high:.3f}]".format(**result["metrics"]["reward"]))
+    print("\n".join(f"| {' | '.join(row)} |" for row in rows))
+
+
+if __name__ == "__main__":
+    with exit_on_input_error():
+        main()

@@ -1,0 +1,49 @@
+"""Paired differences between evaluations of several buyers in one game."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import InputError
+from .eval_folder import EvalFolder, differences
+from .intervals import Interval, Tally, intervals
+from .metrics import in_groups
+
+_SHARED = {"products": "their products", "game": "their games", "seller": "their sellers, and so their games,"}
+
+
+@dataclass(frozen=True)
+class Compared:
+    name: str
+    unscored: int
+    metrics: dict[str, Interval]
+    difference: dict[str, Interval] | None  # from the first evaluation
+
+
+def compare(paths: Sequence[Path]) -> list[Compared]:
+    if len(paths) < 2:
+        raise InputError("Pass at least two evaluations. The first is the baseline.")
+    folders = [EvalFolder(path) for path in paths]
+    results = [folder.result() for folder in folders]
+    for path, result in zip(paths[1:], results[1:], strict=True):
+        for key, what in _SHARED.items():
+            if found := list(differences(results[0]["settings"][key], result["settings"][key], key)):
+                raise InputError(
+                    f"{paths[0]} and {path} cannot be compared, because {what} differ: {'; '.join(found)}. "
+                    "Evaluate both buyers with the same settings."
+                )
+
+    tallies = []
+    for folder, result in zip(folders, results, strict=True):
+        played = folder.episodes()
+        if len(played) != result["episodes"]:
+            raise InputError(f"{folder.path} logs {len(played)} of its {result['episodes']} episodes. Evaluate again.")
+        tallies.append(Tally.of(in_groups(played, result["settings"]["products"]["count"])))
+    names = [path.resolve().name for path in paths]
+    names = names if len(set(names)) == len(names) else list(map(str, paths))
+    return [
+        Compared(
+            name, result["unscored"], intervals(tally), None if tally is tallies[0] else intervals(tally, tallies[0])
+        )
+        for name, result, tally in zip(names, results, tallies, strict=True)
+    ]

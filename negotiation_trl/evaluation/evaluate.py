@@ -1,0 +1,175 @@
+"""Plays a buyer against a seller on held-out products, and measures it with intervals."""
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from ..errors import InputError, check_count, check_number, located
+from ..files import library_versions
+from ..game.environment import BargainingEnvironment, Game
+from ..game.episode_log import to_record
+from ..game.product import Product
+from ..game.referee import Rules
+from ..players.seating import Seat, prepare_player
+from ..players.spec import SELLER_TEMPERATURE, Spec
+from ..protocols import Conversation, Player, derive_seed
+from ..rollout.play import Episode, play
+from .audit import audit
+from .eval_folder import FORMAT_VERSION, EvalFolder
+from .intervals import Tally, intervals
+from .match import BuyerAt, describe_products, game_prompts, load_splits, parse_side, prepare_buyer
+from .metrics import Played, in_groups
+
+MAX_TOKENS = 4000  # the paper's
+# Room for a prompt that holds several replies of that length.
+MAX_CONTEXT_LENGTH = 32_768
+
+
+def evaluate(
+    buyer: Spec,
+    seller: Spec,
+    catalog: Any = "amazon",
+    *,
+    output_dir: str | os.PathLike[str],
+    persona: str | None = None,
+    episodes: int = 4,
+    temperature: float | None = None,
+    seed: int = 0,
+    prompts: Spec | None = None,
+    split: str = "test",
+    validation_size: int = 0,
+    list_price: str = "highest",
+    test_split: str = "first",
+    max_turns: int = 6,
+    seller_attempts: int = 6,
+    below_cost: str = "resample",
+    show_price_history: bool = False,
+    max_context_length: int = MAX_CONTEXT_LENGTH,
+    batch_size: int = 64,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Write `eval.json` and `episodes.jsonl` into `output_dir`, and return what `eval.json` holds.
+
+    Called again with the same settings, it carries on where it stopped. Settings not listed here are those of
+    `load_catalog` and `NegotiationConfig`.
+
+    Args:
+        buyer: A player spec: a script, a model's name or folder, a server's URL, or a mapping that adds settings.
+        seller: A player spec.
+        catalog: What `load_catalog` takes or returns, or one dataset of products.
+        persona: The seller's: "neutral", "begging", "insulting" or "unyielding".
+        episodes: How many to play on each product.
+        temperature: The buyer's: 1 unless given, and 0 is greedy.
+        batch_size: How many episodes are played at once, and so at most lost to an interruption.
+        overwrite: Start afresh in a folder that holds an evaluation.
+    """
+    for name, count in {
+        "episodes": episodes,
+        "batch_size": batch_size,
+        "max_context_length": max_context_length,
+    }.items():
+        check_count(name, count)
+    check_count("seed", seed, least=0)
+    if temperature is not None:
+        check_number("temperature", temperature, 0)
+    buying = parse_side(
+        "buyer", buyer, Seat("buyer", 1.0 if temperature is None else temperature, MAX_TOKENS, max_context_length)
+    )
+    selling = parse_side("seller", seller, Seat("seller", SELLER_TEMPERATURE, MAX_TOKENS, max_context_length))
+    if temperature is not None and buying.spec.temperature not in (None, temperature):
+        raise InputError("`temperature` differs from the one in the buyer's spec. Keep one.")
+    if persona is not None:
+        if selling.spec.persona not in ("neutral", persona):
+            raise InputError("`persona` differs from the one in the seller's spec. Keep one.")
+        selling = replace(selling, spec=replace(selling.spec, persona=persona))
+
+    folder = EvalFolder(Path(output_dir).expanduser())
+    splits = load_splits(catalog, split, list_price, test_split, validation_size)
+    products, rules = splits[split], Rules(max_turns, seller_attempts, below_cost, show_price_history)
+    game = Game(rules, game_prompts(buying.spec, selling.spec, prompts), selling.spec.persona)
+    for product in products:
+        game.prompts.opening("buyer", product, rules)  # refuses a product that lacks what the prompt shows
+    with located("the seller"):
+        load_seller = prepare_player(selling.spec, selling.seat)
+    with located("the buyer"):
+        load_buyer, tuning = prepare_buyer(buying, selling.spec, game, splits.get("train", []))
+
+    source = os.fspath(catalog) if isinstance(catalog, str | os.PathLike) else None
+    read_as = {"split": split, "validation_size": validation_size, "list_price": list_price, "test_split": test_split}
+    settings = {
+        "buyer": buying.describe(game.prompts) | tuning,
+        "seller": selling.describe(game.prompts),
+        "game": {**asdict(rules), "max_context_length": max_context_length},
+        "products": {"source": {"catalog": source, **read_as}, **describe_products(products)},
+        "episodes": episodes,
+        "seed": seed,
+    }
+    settings = json.loads(json.dumps(settings))  # as it will be read back
+    played = folder.played_so_far(settings, overwrite)
+    if len(played) < len(products) * episodes:
+        players = load_buyer(), load_seller()
+        folder.begin(settings, afresh=not played)
+        _play_rest(played, game, products, *players, folder, episodes, seed, batch_size)
+    result = {"format_version": FORMAT_VERSION, **_measure(played, products), "settings": settings}
+    result["versions"] = library_versions()
+    folder.finish(result)
+    return result
+
+
+def _play_rest(
+    played: list[Played],
+    game: Game,
+    products: Sequence[Product],
+    buyer_at: BuyerAt,
+    seller: Player,
+    folder: EvalFolder,
+    repeats: int,
+    seed: int,
+    batch_size: int,
+) -> None:
+    def table(place: int) -> tuple[BargainingEnvironment, Conversation]:
+        # Seeded by the product, so that two buyers meet the same sellers and their difference is paired.
+        product = products[place // repeats]
+        buyers, sellers = (derive_seed(seed, product.codename, place % repeats, role) for role in ("buyer", "seller"))
+        return BargainingEnvironment(game, product, seller, sellers), Conversation(buyer_at(product, sellers), buyers)
+
+    total = len(products) * repeats
+    with tqdm(total=total, initial=len(played), unit="episode", desc="Evaluating") as progress:
+        while len(played) < total:
+            places = range(len(played), min(len(played) + batch_size, total))
+            tables = [table(place) for place in places]
+            batch = [Episode(*each) for each in tables]
+            play(batch)
+            played += [
+                Played(each.result, episode.token_count) for (each, _), episode in zip(tables, batch, strict=True)
+            ]
+            folder.log(
+                to_record(played[at].episode, game.persona, group=at // repeats, tokens=played[at].tokens)
+                for at in places
+            )
+            progress.update(len(places))
+
+
+def _measure(played: Sequence[Played], products: Sequence[Product]) -> dict[str, Any]:
+    tally = Tally.of(in_groups(played, len(products)))
+
+    def by(label: Callable[[Product], str]) -> dict[str, Any]:
+        members: dict[str, list[int]] = {}
+        for index, product in enumerate(products):
+            members.setdefault(label(product), []).append(index)
+        ordered = sorted(members.items(), key=lambda item: (-len(item[1]), item[0]))
+        return {name: {"products": len(part), "metrics": intervals(tally.subset(part))} for name, part in ordered}
+
+    return {
+        "episodes": len(played),
+        "unscored": sum(each.episode.reward is None for each in played),
+        "metrics": intervals(tally),
+        "by_interest": by(lambda product: "mutual" if product.mutual_interest else "conflict"),
+        "by_category": by(lambda product: product.category),
+        "audit": audit([each.episode for each in played]),
+    }

@@ -1,0 +1,36 @@
+import re
+
+import pytest
+from support import ROOT, lines, play_out, run_command
+
+from negotiation_trl import evaluate
+from negotiation_trl.game.demo import demo_products
+from negotiation_trl.game.prompts import PERSONAS
+from negotiation_trl.players.scripted_buyers import ScheduleBuyer
+from negotiation_trl.players.scripted_seller import ScriptedSeller
+from negotiation_trl.players.tuning import Simulation
+
+
+@pytest.mark.parametrize("persona", PERSONAS)
+@pytest.mark.parametrize("schedule", [(0.5, 0.6, 0.7, 0.8, 0.9, 1.0), (0.3, 0.9, 0.2, 0.95, 0.5, 0.8)])
+def test_the_tuning_simulation_earns_what_real_episodes_earn(persona, schedule):
+    products, seller = demo_products(100), ScriptedSeller(persona)
+    real = [episode.environment.result.reward for episode in play_out(ScheduleBuyer(schedule), seller, products)]
+    tables = [(product, seed + 10**6) for seed, product in enumerate(products)]
+    assert Simulation(seller, tables, 6).rewards(schedule).tolist() == pytest.approx(real)
+
+
+@pytest.mark.parametrize("persona", ["neutral", "unyielding"])
+def test_tuning_beats_the_other_scripts_and_none_beats_the_oracle_in_any_episode(tmp_path, persona):
+    rewards = {}
+    for name in ("naive", "linear", "tuned", "oracle"):
+        evaluate(f"scripted:{name}", "scripted", "demo", persona=persona, output_dir=tmp_path / name)
+        rewards[name] = [episode["reward"] for episode in lines(tmp_path / name / "episodes.jsonl")]
+    assert max(sum(rewards["naive"]), sum(rewards["linear"])) < sum(rewards["tuned"]) < sum(rewards["oracle"])
+    assert all(each[-1] == max(each) for each in zip(*rewards.values(), strict=True))
+
+
+def test_the_table_in_the_docs_is_what_its_command_prints(amazon_folder):
+    result = run_command("python", "benchmarks/baselines.py", "--catalog", amazon_folder)
+    assert len(re.findall(r"\d\.\d{3} \[", result.stdout)) == 16, result.stderr
+    assert result.stdout in (ROOT / "docs" / "results.md").read_text()
