@@ -20,8 +20,8 @@ opponent:
 
 max_steps: 60
 num_generations: 8
-per_device_train_batch_size: 1
-gradient_accumulation_steps: 128 # 16 products a step on one GPU; divide it by the number of GPUs
+per_device_train_batch_size: 8 # a whole group, so that its opening is computed once
+gradient_accumulation_steps: 16 # 16 products a step on one GPU; divide it by the number of GPUs
 loss_type: turn
 learning_rate: 3.0e-6
 adam_beta1: 0.9

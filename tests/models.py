@@ -12,21 +12,34 @@ from negotiation_trl.players.loading import load_tokenizer, load_weights
 from negotiation_trl.players.local import LocalPlayer, Weights
 from negotiation_trl.players.sampler import Sampling
 
+HYBRID = {
+    "head_dim": 16,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "num_hidden_layers": 3,
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
 ARCHITECTURES = {
     "llama": ("LlamaConfig", {}),
     "qwen3": ("Qwen3Config", {"head_dim": 8}),
-    "sliding": ("Gemma2Config", {"head_dim": 8, "sliding_window": 12, "attn_logit_softcapping": None}),
-    "qwen3_5": (
-        "Qwen3_5TextConfig",
-        {
-            "head_dim": 16,
-            "layer_types": ["linear_attention", "full_attention"],
-            "linear_key_head_dim": 8,
-            "linear_value_head_dim": 8,
-            "linear_num_key_heads": 2,
-            "linear_num_value_heads": 4,
-        },
+    "gemma3_text": (
+        "Gemma3TextConfig",
+        {"head_dim": 8, "sliding_window": 12, "layer_types": ["sliding_attention", "full_attention"]},
     ),
+    "qwen3_5_text": ("Qwen3_5TextConfig", HYBRID),
+    "granite": ("GraniteConfig", {"logits_scaling": 2.0, "attention_multiplier": 0.5}),
+    "mistral": ("MistralConfig", {"sliding_window": 12}),
+    "mixtral": ("MixtralConfig", {"num_local_experts": 4, "sliding_window": 12}),
+    "olmo2": ("Olmo2Config", {}),
+    "phi3": ("Phi3Config", {"sliding_window": 12}),
+    "qwen2": ("Qwen2Config", {"use_sliding_window": True, "sliding_window": 12, "max_window_layers": 1}),
+    "qwen3_moe": ("Qwen3MoeConfig", EXPERTS),
+    "qwen3_5_moe_text": ("Qwen3_5MoeTextConfig", HYBRID | EXPERTS | {"shared_expert_intermediate_size": 16}),
+    "qwen3_next": ("Qwen3NextConfig", HYBRID | EXPERTS | {"shared_expert_intermediate_size": 16}),
+    "smollm3": ("SmolLM3Config", {"no_rope_layer_interval": 2}),
 }
 
 
@@ -58,7 +71,18 @@ def random_model(architecture="llama", vocab_size=264, **overrides):
     tokens = {"vocab_size": vocab_size, "pad_token_id": None, "bos_token_id": None, "eos_token_id": None}
     torch.manual_seed(0)
     config = getattr(transformers, name)(**sizes | shared | tokens | extras | overrides)
-    return transformers.AutoModelForCausalLM.from_config(config).eval()
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    for name, parameter in model.named_parameters():
+        if name.endswith("A_log"):  # as initialised, the recurrent state decays too fast to show a wrong one
+            parameter.data.fill_(-3)
+    return model
+
+
+def count_tokens(model):
+    """A list that gains the number of tokens in each pass through the model."""
+    counts = []
+    model.get_input_embeddings().register_forward_hook(lambda _, inputs, __: counts.append(inputs[0].numel()))
+    return counts
 
 
 def local_player(model=None, tokenizer=None, temperature=1.0, max_tokens=24, max_context_length=4096, **settings):

@@ -1,5 +1,7 @@
 """Training through the real launchers: the demo, two ranks, DeepSpeed, and a pretrained model."""
 
+import json
+
 import pytest
 from models import relative_error, weights_of
 from support import ROOT, lines, run_command
@@ -83,3 +85,14 @@ def test_the_demo_raises_the_held_out_reward_and_not_by_quitting(tmp_path):
     before, after = lines(tmp_path / "runs" / "quickstart" / "eval_metrics.jsonl")
     assert after["eval_reward"] >= before["eval_reward"] + 0.08
     assert after["eval_outcome/buyer_quit"] <= before["eval_outcome/buyer_quit"] + 0.02
+
+
+def test_the_quick_benchmark_reports_its_ratios_and_no_token_is_computed_twice():
+    result = run_command("python", "benchmarks/step.py", "--quick", "--json")
+    assert result.returncode == 0, result.stderr[-4000:]
+    figures = json.loads(result.stdout.splitlines()[-1])
+    plain, ours = figures["arms"]["plain"], figures["arms"]["ours"]
+    assert figures["speedup_vs_plain"] == plain["seconds"] / ours["seconds"]
+    assert "speedup_vs_trl" in figures
+    assert figures["token_overhead"] == 1
+    assert ours["distinct_tokens"] == pytest.approx(plain["distinct_tokens"], rel=0.01)  # both did the same work

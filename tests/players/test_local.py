@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from models import ARCHITECTURES, byte_tokenizer, direct_logprobs, local_player, random_model
+from models import byte_tokenizer, direct_logprobs, local_player, random_model
 from support import LAMP, play_out
 
 from negotiation_trl.game.demo import demo_products
@@ -23,7 +23,7 @@ def ask(player, seed=0):
     return asyncio.run(player.reply(Request((Message("user", "Hello."),), seed, 0)))
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", ["llama", "gemma3_text", "qwen3_5_text", "GPT2Config"])
 def test_a_ragged_batch_draws_with_the_log_probs_of_plain_rows(architecture):
     model = random_model(architecture)
     contexts = [tuple(range(1, 30)), (5, 6, 7), (5, 6, 7), tuple(range(40, 55))]
@@ -61,7 +61,7 @@ def test_an_episode_does_not_depend_on_the_batch_and_a_round_is_one_batch():
     buyer.weights.model.register_forward_hook(lambda *_: calls.append(1))
     together = play_out(buyer, seller, products, GAME)
     rounds = max(len(episode.turns) for episode in together)
-    assert len(calls) <= rounds * max(len(turn.reply) for episode in together for turn in episode.turns)
+    assert len(calls) <= rounds * (1 + max(len(turn.reply) for episode in together for turn in episode.turns))
     for seed, (product, episode) in enumerate(zip(products, together, strict=True)):
         assert (
             play_out(buyer, seller, [product], GAME, seeds=[seed])[0].environment.result == episode.environment.result
@@ -89,6 +89,7 @@ def dictated(text, **settings):
     model, tokenizer = random_model(), byte_tokenizer("qwen3_5_think")
     script = iter(tokenizer.encode(text + "." * 500))
     model.lm_head.register_forward_hook(lambda _, __, out: out.index_fill(-1, torch.tensor(next(script)), 1e4))
+    settings["token_tree"] = False  # with it, reading the prompt is a pass of its own and would use up the script
     return local_player(model, tokenizer, native_thinking=True, **settings)
 
 

@@ -15,7 +15,7 @@ from negotiation_trl.game.feedback import write_feedback
 from negotiation_trl.players.loading import load_tokenizer, load_weights
 from negotiation_trl.protocols import Unavailable
 from negotiation_trl.training.config import LOSS_TYPES
-from negotiation_trl.training.scoring import score
+from negotiation_trl.training.scoring import TokenTree, score
 
 GROUP = 4
 
@@ -74,6 +74,7 @@ class Snapshot(GradientSpy):
     "settings",
     [
         {},
+        {"token_tree": False},
         {"loss_type": "turn", "temperature": 0.8, "sdpo_clip": 0.5},
         {"feedback_position": "opening", "feedback": "oracle", "activation_checkpointing": True},
         {"teacher_model_kind": "base", "per_device_train_batch_size": 2, "gradient_accumulation_steps": 4},
@@ -189,7 +190,7 @@ def test_every_loss_type_takes_the_teachers_credit(make_trainer, loss_type):
 def test_log_probs_at_training_time_equal_the_samplers(make_trainer, peft_config):
     trainer, _ = train(make_trainer, temperature=0.7, learning_rate=0.0, peft_config=peft_config)
     episodes = [episode.turns for episode in trainer.episodes]
-    scores = score(trainer.model.train(), trainer.model.get_decoder(), episodes)
+    scores = score(trainer.model.train(), trainer.model, episodes, TokenTree(episodes))
     for turns, row in zip(episodes, scores.logprobs, strict=True):
         sampled = [logprob for turn in turns for logprob in turn.logprobs]
         assert row[: len(sampled)].tolist() == pytest.approx(sampled, abs=1e-4)

@@ -50,6 +50,7 @@ def recipe(tmp_path, monkeypatch):
         ("--opponent bare", "", "has no chat template"),
         ("--model_name_or_path ./no/such/folder", "", "neither a folder nor a model"),
         ("--opponent scripted:kind", "", "scripted:kind is no seller"),
+        ("--use_vllm", "", 'pip install "trl[vllm]"'),
         ("--sdpo_lambda 1.5", "", "from 0 to 1"),
         ("--use_transformers_continuous_batching", "", "`use_transformers_continuous_batching` cannot be honoured"),
         ("--max_context_length 5", "", "Raise `max_context_length`"),
@@ -88,10 +89,11 @@ def test_flags_override_yaml_as_people_type_it(tmp_path):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("recipes/*.yaml")), ids=lambda path: path.name)
-def test_every_shipped_recipe_runs_a_step_with_only_its_model_and_sizes_changed(recipe, tmp_path, capsys, path):
+def test_every_shipped_recipe_runs_a_step_on_a_small_model(recipe, tmp_path, capsys, path):
     warm_start = "--warm_start_steps 1" * bool(parse_recipe(path, ["--bf16", "false"]).config.warm_start_steps)
     sizes = f"{SMALL} {warm_start} --max_completion_length 8 --bf16 false --dtype float32"
-    recipe(f"--config {path} --model_name_or_path tiny --catalog demo {sizes}")
+    no_servers = "--use_vllm false --opponent tiny" * ("use_vllm" in path.read_text())
+    recipe(f"--config {path} --model_name_or_path tiny --catalog demo {sizes} {no_servers}")
     assert [line["step"] for line in lines(tmp_path / "runs" / path.stem / "metrics.jsonl")] == [1]
     assert "held out       before  after" in capsys.readouterr().out
 

@@ -147,7 +147,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(make_trainer):
 
 
 def test_a_thinking_hybrid_model_trains_and_is_saved_with_a_template_that_keeps_history(make_trainer):
-    model = random_model("qwen3_5")
+    model = random_model("qwen3_5_text")
     before = weights_of(model)
     trainer = make_trainer(
         model,
@@ -165,7 +165,7 @@ def test_a_thinking_hybrid_model_trains_and_is_saved_with_a_template_that_keeps_
 
 
 def test_a_mixture_of_experts_keeps_its_router_loss(make_trainer):
-    model = random_model("MixtralConfig", num_local_experts=4)
+    model = random_model("mixtral")
     trainer = make_trainer(model, processing_class=byte_tokenizer(), prompts="brief", max_completion_length=4)
     trainer.train()
     assert log(trainer, "metrics")[0]["aux_loss"] > 0

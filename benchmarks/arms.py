@@ -1,0 +1,199 @@
+"""Three ways to take one training step: a plain loop, stock GRPOTrainer, and this trainer."""
+
+import copy
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from os.path import commonprefix
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+import workload
+from datasets import Dataset
+from probe import Probe
+from transformers import PrinterCallback
+from trl import GRPOConfig, GRPOTrainer
+from workload import BUYER, GROUP, SELLER, TURNS
+
+from negotiation_trl import NegotiationConfig, NegotiationTrainer
+from negotiation_trl.game.demo import demo_products
+from negotiation_trl.players.chat import ChatFormat
+from negotiation_trl.players.local import LocalPlayer
+from negotiation_trl.protocols import Message, Tokens
+from negotiation_trl.training.teacher import teacher_turns
+
+ROWS_AT_A_TIME = 4  # in the update of the two baselines
+LAMBDA = 0.9
+GPU = torch.cuda.is_available()
+
+
+@dataclass(frozen=True)
+class Setting:
+    model: Any
+    tokenizer: Any
+    groups: int
+    checkpointing: bool
+
+    def fresh_model(self) -> Any:
+        return copy.deepcopy(self.model).to("cuda" if GPU else "cpu")
+
+    def trainer_arguments(self, folder: str, micro_batch: int) -> dict[str, Any]:
+        return {
+            "output_dir": folder,
+            "max_steps": 1,
+            "num_generations": GROUP,
+            "per_device_train_batch_size": micro_batch,
+            "gradient_accumulation_steps": self.groups * GROUP // micro_batch,
+            "max_completion_length": BUYER,
+            "activation_checkpointing": self.checkpointing,
+            "bf16": GPU,
+            "use_cpu": not GPU,
+            "save_strategy": "no",
+            "disable_tqdm": True,
+        }
+
+
+def play_plainly(buyer: Any, seller: Any, chat: ChatFormat, groups: int) -> list[list[Message]]:
+    """Each half-turn calls `generate` on all whole conversations, with no cache kept. Returns the buyer's side."""
+    sides = {role: [workload.opening(role, n // GROUP) for n in range(groups * GROUP)] for role in ("buyer", "seller")}
+    for _ in range(TURNS):
+        for model, role, other, length in ((buyer, "buyer", "seller", BUYER), (seller, "seller", "buyer", SELLER)):
+            contexts = [chat.context(messages) for messages in sides[role]]
+            inputs = chat.tokenizer.pad({"input_ids": list(map(list, contexts))}, return_tensors="pt").to(model.device)
+            with torch.autocast("cuda", torch.bfloat16, enabled=GPU):
+                ids = model.eval().generate(
+                    **inputs, do_sample=True, top_k=0, min_new_tokens=length, max_new_tokens=length
+                )
+            for context, reply, own, theirs in zip(
+                contexts, ids[:, -length:].tolist(), sides[role], sides[other], strict=True
+            ):
+                own.append(Message("assistant", chat.decode(reply), Tokens(context, tuple(reply), ())))
+                theirs.append(Message("user", workload.as_heard(own[-1].content)))
+    buyer.train()
+    return sides["buyer"]
+
+
+def plain_loop(setting: Setting) -> dict[str, float]:
+    """A row for each buyer turn with logits at every position, and a second such pass for the teacher."""
+    probe = Probe()
+    buyer, seller, chat = setting.fresh_model(), setting.fresh_model(), ChatFormat(setting.tokenizer)
+    probe.watch(buyer)
+    probe.watch(seller)
+    if setting.checkpointing:
+        buyer.activation_checkpointing_enable()
+    optimizer = torch.optim.AdamW(buyer.parameters(), 1e-6, fused=True)
+
+    def logprobs(rows: Sequence[tuple[int, ...]]) -> torch.Tensor:
+        inputs = chat.tokenizer.pad({"input_ids": list(map(list, rows))}, return_tensors="pt").to(buyer.device)
+        with torch.autocast("cuda", torch.bfloat16, enabled=GPU):
+            logits = buyer(**inputs, use_cache=False).logits[:, -BUYER - 1 : -1]
+        return logits.float().log_softmax(-1).gather(2, inputs["input_ids"][:, -BUYER:, None])[..., 0]
+
+    probe.on_step_begin()
+    with probe.playing():
+        episodes = play_plainly(buyer, seller, chat, setting.groups)
+    rewards = torch.rand(setting.groups, GROUP, device=buyer.device)
+    advantages = ((rewards - rewards.mean(1, keepdim=True)) / (rewards.std(1, keepdim=True) + 1e-4)).flatten()
+    rows = []
+    for number, messages in enumerate(episodes):
+        for index, message in enumerate(messages):
+            if turn := message.tokens:
+                told = replace(
+                    messages[index - 1], content=f"{messages[index - 1].content} {workload.feedback(number)}"
+                )
+                rows.append(
+                    (turn.context + turn.reply, chat.context([*messages[: index - 1], told]) + turn.reply, number)
+                )
+    rows.sort(key=lambda row: len(row[0]))  # in its favour: no padding
+    for start in range(0, len(rows), ROWS_AT_A_TIME):
+        students, teachers, numbers = zip(*rows[start : start + ROWS_AT_A_TIME], strict=True)
+        with torch.no_grad():
+            teacher = logprobs(teachers)
+        student = logprobs(students)
+        credit = LAMBDA * advantages[list(numbers), None] + (1 - LAMBDA) * (teacher - student.detach()).clamp(-5, 5)
+        probe.as_model_time((-(credit * student).mean(1).sum() / setting.groups).backward)()
+    torch.nn.utils.clip_grad_norm_(buyer.parameters(), 1.0)
+    probe.on_pre_optimizer_step()
+    optimizer.step()
+    probe.on_optimizer_step()
+    probe.on_step_end()
+    return probe.report() | {"distinct_tokens": distinct([row[:-1] for each in rows for row in each[:2]])}
+
+
+def stock_trl(setting: Setting) -> dict[str, float]:
+    """GRPO alone, with one sequence an episode and the seller's tokens masked out."""
+    probe = Probe()
+    buyer, seller, chat = setting.fresh_model(), setting.fresh_model(), ChatFormat(setting.tokenizer)
+    probe.watch(buyer)
+    probe.watch(seller)
+    rows: list[tuple[int, ...]] = []
+
+    def rollout(prompts: list[str], trainer: Any) -> dict[str, Any]:
+        with probe.playing():
+            episodes = play_plainly(buyer, seller, chat, setting.groups)
+        output: dict[str, Any] = {"prompt_ids": [], "completion_ids": [], "env_mask": [], "logprobs": None}
+        for messages in episodes:
+            turns = [message.tokens for message in messages if message.tokens]
+            rows.append(row := turns[-1].context + turns[-1].reply)
+            drawn = {len(turn.context) + index for turn in turns for index in range(BUYER)}
+            start = len(turns[0].context)
+            output["prompt_ids"].append(list(row[:start]))
+            output["completion_ids"].append(list(row[start:]))
+            output["env_mask"].append([int(position in drawn) for position in range(start, len(row))])
+        return output
+
+    def reward(prompts: list[str], **kwargs: Any) -> list[float]:
+        return [random.random() for _ in prompts]
+
+    with TemporaryDirectory() as folder:
+        args = GRPOConfig(**setting.trainer_arguments(folder, ROWS_AT_A_TIME))
+        dataset = Dataset.from_dict({"prompt": ["w9"] * setting.groups})
+        _train(GRPOTrainer(buyer, reward, args, dataset, None, setting.tokenizer, rollout_func=rollout), probe)
+    return probe.report() | {"distinct_tokens": distinct([row[:-1] for row in rows])}
+
+
+class _NeverStops(LocalPlayer):
+    def _stop_ids(self) -> set[int]:
+        return set()
+
+
+def this_trainer(setting: Setting, **settings: Any) -> dict[str, float]:
+    """A group is one micro-batch."""
+    probe, episodes = Probe(), []
+
+    class Measured(NegotiationTrainer):
+        def _play(self, *args: Any) -> Any:
+            with probe.playing():
+                episodes.extend(super()._play(*args))
+            return episodes
+
+    with TemporaryDirectory() as folder:
+        defaults = {"sdpo_lambda": LAMBDA, "opponent": {"max_tokens": SELLER, "temperature": 1.0}}
+        args = NegotiationConfig(**setting.trainer_arguments(folder, GROUP), **defaults | settings)
+        dataset = Dataset.from_list([product.to_row() for product in demo_products(setting.groups)])
+        trainer = Measured(setting.fresh_model(), None, args, dataset, None, setting.tokenizer)
+        seller: Any = trainer._setup.task.seller
+        trainer._setup = replace(trainer._setup, task=workload.Task(seller))  # type: ignore[arg-type]
+        for player in (trainer._policy, seller):
+            player.__class__ = _NeverStops
+            probe.watch(player.weights.model)
+        _train(trainer, probe)
+
+    turns = [turn for episode in episodes for turn in episode.turns]
+    for episode in episodes if args.sdpo_lambda < 1 else []:
+        turns += teacher_turns(episode, [], trainer._setup.chat, args.feedback_position, 8192)[0]
+    return probe.report() | {"distinct_tokens": distinct([turn.context + turn.reply[:-1] for turn in turns])}
+
+
+def _train(trainer: Any, probe: Probe) -> None:
+    trainer.remove_callback(PrinterCallback)
+    trainer.add_callback(probe)
+    trainer.accelerator.backward = probe.as_model_time(trainer.accelerator.backward)
+    trainer.train()
+
+
+def distinct(rows: list[Any]) -> int:
+    """The least that any method must compute: the number of different beginnings. Found without the token tree."""
+    rows = sorted(rows)
+    return sum(len(row) - len(commonprefix([before, row])) for before, row in zip([(), *rows], rows, strict=False))  # noqa: RUF071

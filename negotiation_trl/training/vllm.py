@@ -1,0 +1,69 @@
+"""The policy's replies from vLLM, through the backend that TRL's `use_vllm` sets up."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from accelerate.utils import gather_object
+
+from ..players.local import LocalPlayer
+from ..players.sampler import Draft
+
+
+@dataclass
+class VllmPlayer(LocalPlayer):
+    generation: Any = None  # TRL's VLLMGeneration
+    _synced_step: int | None = None
+
+    @contextmanager
+    def rollout(self, step: int) -> Iterator[None]:
+        """Every rank enters this together. The weights are sent once, however many turns follow."""
+        generation = self.generation
+        sleeps = generation.mode == "colocate" and generation.enable_sleep_mode
+        if sleeps or step != self._synced_step:  # sleep discards the weights
+            generation.sync_weights()
+            self._synced_step = step
+        if sleeps:
+            generation.llm.wake_up(tags=["kv_cache"])
+            generation.enable_sleep_mode = False  # or it would sleep, and need the weights again, after each turn
+        try:
+            yield
+            while self._take_round(
+                []
+            ):  # generating is a collective call, so a rank that is done keeps the others company
+                pass
+        finally:
+            if sleeps:
+                generation.enable_sleep_mode = True
+                generation.llm.sleep(level=2)
+
+    def _draw(self, batch: list[Draft]) -> None:
+        self._take_round([draft for draft in batch if draft.is_open])
+
+    def _take_round(self, drafts: list[Draft]) -> bool:
+        """Whether any rank had a draft."""
+        limits = gather_object([draft.limit - len(draft.ids) for draft in drafts])
+        if not limits:
+            return False
+        self.generation.max_completion_length = max(limits)
+        self.generation.generation_kwargs["stop_token_ids"] = sorted(stop_ids := self._stop_ids())
+        # One generation a prompt: with more, TRL would take a group's different histories for copies of one.
+        _, replies, logprobs, *_ = self.generation.generate([list(draft.sequence) for draft in drafts], None, 1)
+        for draft, ids, scores in zip(drafts, replies, logprobs or [], strict=True):
+            for id_, (logprob, *_) in zip(ids, scores, strict=True):
+                if draft.is_open:
+                    draft.add(id_, math.nan if logprob is None else logprob, stop_ids)
+        return True
+
+
+def send_under_checkpoint_names(generation: Any) -> None:
+    """The policy is the text model of an image-text checkpoint, and vLLM serves the whole of that checkpoint."""
+    rename = generation._fix_param_name_to_vllm
+
+    def with_prefix(*args: Any, **kwargs: Any) -> str:
+        name = rename(*args, **kwargs)
+        return f"model.language_model.{name.removeprefix('model.')}" if name.startswith("model.") else name
+
+    generation._fix_param_name_to_vllm = with_prefix

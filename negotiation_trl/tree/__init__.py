@@ -1,0 +1,1 @@
+"""The token tree: sequences that begin alike go through a model as a tree, each shared token once."""

@@ -1,0 +1,104 @@
+"""Lets a model's attention and recurrent layers follow a tree. Any call without one runs as it did before."""
+
+import logging
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+logger = logging.getLogger(__name__)
+
+ATTENTION = "token_tree"
+# The tests compare each with plain rows. Another model may mix tokens in a way that a tree would silently get wrong.
+MODEL_TYPES = [
+    *["gemma3_text", "granite", "llama", "mistral", "mixtral", "olmo2", "phi3", "qwen2", "qwen3", "qwen3_moe"],
+    *["qwen3_5_moe_text", "qwen3_5_text", "qwen3_next", "smollm3"],
+]
+# Not cuDNN's, which builds a graph for each new shape.
+_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+class Layout(Protocol):
+    """Says which tokens each token of a forward pass comes after."""
+
+    def attend(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        """All are (rows, heads, tokens, head size)."""
+
+    def recur(self, layer: int, mixer: Callable[..., Tensor], hidden: Tensor) -> Tensor: ...
+
+
+def enable_tree(model: Any) -> bool:
+    """Whether the model now takes a `layout`. If it cannot be served exactly, that is said once."""
+    if model.config._attn_implementation == ATTENTION:
+        return True
+    if reason := _obstacle(model.config):
+        say_once(f"The token tree is off, because {reason}. Shared tokens are computed again, which is slower.")
+        return False
+    AttentionInterface.register(ATTENTION, _attend)
+    AttentionMaskInterface.register(ATTENTION, sdpa_mask)
+    model.config._attn_implementation = ATTENTION
+    for module in model.modules():
+        if type(module).__name__.endswith("GatedDeltaNet"):
+            module.forward = partial(_recur, module)
+    return True
+
+
+@cache
+def say_once(message: str) -> None:
+    logger.warning(message)
+
+
+def _obstacle(config: Any) -> str | None:
+    if config.model_type not in MODEL_TYPES:
+        return f"it is not known to be exact for {config.model_type} models"
+    if config._attn_implementation != "sdpa":
+        return f"it needs attn_implementation sdpa, not {config._attn_implementation}"
+    if any(kind in str(config.rope_parameters) for kind in ("'dynamic'", "'longrope'")):
+        return "this model's position encoding depends on the longest sequence in a pass"
+    if getattr(config, "use_bidirectional_attention", False):
+        return "this model attends in both directions"
+    return None
+
+
+def model_inputs(ids: Tensor, positions: Tensor, layout: Layout) -> dict[str, Any]:
+    ready_made = ids.new_empty(0, 0, 0, 0)  # given a 4D mask, transformers builds none
+    return {
+        "input_ids": ids,
+        "position_ids": positions,
+        "attention_mask": ready_made,
+        "use_cache": False,
+        "layout": layout,
+    }
+
+
+def _attend(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, *args: Any, layout: Layout | None = None, **kwargs: Any
+) -> Any:
+    if layout is None:
+        return sdpa_attention_forward(module, query, key, value, *args, **kwargs)
+    with sdpa_kernel(_BACKENDS):
+        output = layout.attend(module.layer_idx, query, key, value, kwargs.get("scaling"), kwargs.get("sliding_window"))
+    return output.transpose(1, 2).contiguous(), None
+
+
+def _recur(module: Any, hidden_states: Tensor, *args: Any, layout: Layout | None = None, **kwargs: Any) -> Tensor:
+    forward = partial(type(module).forward, module)
+    if layout is None:
+        return forward(hidden_states, *args, **kwargs)
+    return layout.recur(module.layer_idx, forward, hidden_states)
+
+
+def masked_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None) -> Tensor:
+    """Heads that share keys are stacked as more queries, so the keys are not copied. `mask` is stacked likewise."""
+    rows, heads, tokens, _ = query.shape
+    stacked = query.reshape(rows, key.size(1), -1, query.size(-1))
+    output = torch.nn.functional.scaled_dot_product_attention(stacked, key, value, mask, scale=scale)
+    return output.reshape(rows, heads, tokens, -1)

@@ -1,0 +1,123 @@
+import os
+from itertools import groupby
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+import transformers
+import vllm_stand_in
+from models import GradientSpy, Recording, direct_logprobs, gradient_of, random_model, relative_error, weights_of
+from peft import LoraConfig
+from support import lines, run_command
+
+from negotiation_trl.errors import InputError
+from negotiation_trl.players.loading import load_weights
+from negotiation_trl.training.vllm import send_under_checkpoint_names
+
+
+@pytest.fixture
+def engine(monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))  # colocating sets RANK and its like
+    engine = vllm_stand_in.Engine()
+    vllm_stand_in.install(monkeypatch, engine)
+    server = vllm_stand_in.serve(engine)
+    engine.url = f"http://127.0.0.1:{server.server_port}"
+    yield engine
+    server.shutdown()
+    server.server_close()
+
+
+@pytest.mark.parametrize("mode", ["server", "colocate", "sleep"])
+@pytest.mark.parametrize("peft_config", [None, LoraConfig(target_modules="all-linear")], ids=["full", "lora"])
+def test_vllm_plays_the_current_buyer_after_one_sync_a_step_and_the_seller_stays(
+    make_trainer, engine, mode, peft_config
+):
+    settings = {"vllm_mode": "server", "vllm_server_base_url": engine.url} if mode == "server" else {}
+    trainer = make_trainer(
+        use_vllm=True,
+        vllm_enable_sleep_mode=mode == "sleep",
+        max_steps=3,
+        learning_rate=1e-3,
+        peft_config=peft_config,
+        **settings,
+    )
+    engine.events.clear()
+    trainer.train()
+
+    step = ["synced", "generated", *["slept"] * (mode == "sleep")]
+    assert [event for event, _ in groupby(engine.events)] == step * 3
+    assert engine.events.count("synced") == 3 < engine.events.count("generated")
+    metrics = lines(Path(trainer.args.output_dir, "metrics.jsonl"))
+    assert max(line["sampling/sampling_logp_difference/max"] for line in metrics) < 1e-3
+    with trainer._setup.task.seller.weights.in_use() as seller:
+        ids = torch.arange(1, 30)[None]
+        assert torch.equal(seller(ids).logits, load_weights("tiny")(ids).logits)
+        assert not torch.equal(weights_of(engine.model), weights_of(load_weights("tiny")))
+
+
+def test_each_token_is_corrected_by_its_own_importance_ratio(make_trainer, engine):
+    engine.skew, spy = 1.5, GradientSpy()  # vLLM samples from another distribution than the trainer's
+    grpo = {"sdpo_lambda": 1, "sdpo_lambda_final": 1, "scale_rewards": "none", "max_grad_norm": 0}
+    trainer = make_trainer(trainer_class=Recording, use_vllm=True, callbacks=[spy], **grpo)
+    trainer.train()
+    model, loss, tokens = load_weights("tiny"), 0, 0
+    rewards = torch.tensor([episode.environment.result.reward for episode in trainer.episodes]).view(-1, 4)
+    for episode, advantage in zip(trainer.episodes, (rewards - rewards.mean(1, keepdim=True)).flatten(), strict=True):
+        for turn in episode.turns:
+            logprobs = direct_logprobs(model, turn)
+            ratio = (logprobs.detach() - torch.tensor(turn.logprobs)).exp().clamp(max=3)
+            loss, tokens = loss - (advantage * ratio * logprobs).sum(), tokens + len(logprobs)
+    (loss / tokens).backward()
+    assert relative_error(spy.steps[0], gradient_of(model)) < 1e-4
+
+
+def test_the_buyers_server_is_refused_as_the_seller(make_trainer, engine):
+    opponent = engine.url.replace("127.0.0.1", "localhost")
+    with pytest.raises(InputError, match="would not stay frozen"):
+        make_trainer(use_vllm=True, vllm_mode="server", vllm_server_base_url=engine.url, opponent=opponent)
+
+
+def test_a_text_model_is_sent_under_the_names_of_its_image_text_checkpoint():
+    text = random_model("qwen3_5_text")
+    with torch.device("meta"):
+        whole = transformers.Qwen3_5ForConditionalGeneration(
+            transformers.Qwen3_5Config(text_config=text.config.to_dict())
+        )
+    generation = SimpleNamespace(_fix_param_name_to_vllm=lambda name: name)
+    send_under_checkpoint_names(generation)
+    sent = {generation._fix_param_name_to_vllm(name) for name, _ in text.named_parameters()}
+    assert sent == {name for name, _ in whole.named_parameters() if "visual" not in name}
+
+
+TWO_RANKS = """
+import sys, pytest
+sys.path.insert(0, "tests")
+import vllm_stand_in
+from negotiation_trl import NegotiationConfig, NegotiationTrainer, load_catalog
+from support import Parrot
+
+engine = vllm_stand_in.Engine()
+vllm_stand_in.install(pytest.MonkeyPatch(), engine)
+args = NegotiationConfig(
+    sys.argv[1], max_steps=2, num_generations=4, per_device_train_batch_size=4, max_completion_length=24,
+    use_vllm=True, vllm_mode="server", vllm_server_base_url=f"http://127.0.0.1:{vllm_stand_in.serve(engine).server_port}",
+    sdpo_lambda=1, sdpo_lambda_final=1, temperature=0.5, save_strategy="no", use_cpu=True,
+)
+trainer = NegotiationTrainer("tiny", args=args, train_dataset=load_catalog("demo")["train"])
+if args.process_index == 0:  # its episodes end after one turn, and it has nothing to train
+    trainer._setup.task.seller = Parrot(["Action: [QUIT]"])
+trainer.train()
+trainer.accelerator.end_training()
+"""
+
+
+@pytest.mark.slow
+def test_a_rank_whose_episodes_end_early_does_not_hang_the_other(tmp_path):
+    (tmp_path / "train.py").write_text(TWO_RANKS)
+    launcher = ["torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc_per_node", 2]
+    result = run_command(*launcher, tmp_path / "train.py", tmp_path / "run", timeout=300)
+    assert result.returncode == 0, result.stderr[-4000:]
+    turns = [len(episode["turns"]) for episode in lines(tmp_path / "run" / "episodes.jsonl")]
+    assert len(turns) == 16
+    assert max(turns[:4]) == 2 < max(turns[4:8])

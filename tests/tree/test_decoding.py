@@ -1,0 +1,80 @@
+"""Sampling from kept caches, against sampling that reads every prompt anew."""
+
+import asyncio
+import copy
+from dataclasses import replace
+
+import pytest
+import torch
+from models import byte_tokenizer, count_tokens, direct_logprobs, local_player, random_model
+
+from negotiation_trl.protocols import Conversation, Message
+from negotiation_trl.tree.layers import MODEL_TYPES
+
+
+def converse(player, turns=3):
+    """Two groups whose episodes end at different times, and in which one reply a turn is drawn again."""
+
+    async def play():
+        talks = [
+            Conversation(player, seed, [Message("system", "Be brief."), Message("user", "Hi" * (1 + 20 * (seed % 2)))])
+            for seed in range(5)
+        ]
+        replies = []
+        for turn in range(turns):
+            live = talks[turn:]
+            drawn = await asyncio.gather(*(talk.ask(None) for talk in live))
+            replies += drawn
+            drawn[0] = await live[0].ask(None)
+            replies.append(drawn[0])
+            for talk, reply in zip(live, drawn, strict=True):
+                talk.keep(reply)
+                talk.messages.append(Message("user", "No" * talk.seed))
+        return [reply.tokens for reply in replies]
+
+    return asyncio.run(play())
+
+
+def talker(model_type, **settings):
+    model = random_model(model_type)
+    model.generation_config.eos_token_id = list(range(0, 250, 9))  # so that replies are of ragged lengths
+    return local_player(model, byte_tokenizer("qwen3_5_think"), **{"max_tokens": 12} | settings)
+
+
+@pytest.fixture(autouse=True)
+def _small_buffers(monkeypatch):
+    monkeypatch.setattr("negotiation_trl.tree.decoding.tokens_per_pass", lambda device: 30)
+    monkeypatch.setattr("negotiation_trl.tree.decoding.GROWTH", 4)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "native"), [*((name, False) for name in MODEL_TYPES), ("llama", True), ("qwen3_5_text", True)]
+)
+def test_cached_sampling_equals_uncached(model_type, native):
+    cached = talker(model_type, native_thinking=native, max_tokens=5 if native else 12)
+    plain = replace(cached, weights=copy.deepcopy(cached.weights), token_tree=False, _waiting=[])
+    turns = converse(cached)
+    assert [(turn.context, turn.reply) for turn in turns] == [(turn.context, turn.reply) for turn in converse(plain)]
+    assert len({len(turn.reply) for turn in turns}) > 2
+    for turn in turns[-3:]:
+        sampled = [logprob for logprob in turn.logprobs if logprob is not None]
+        assert sampled == pytest.approx(direct_logprobs(plain.weights.model, turn).tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize("model_type", ["llama", "qwen3_5_text"])
+def test_an_opening_is_read_once_and_no_turn_twice(model_type):
+    player = talker(model_type)
+    counts = count_tokens(player.weights.model)
+    turns = converse(player)
+    rows = [turn.context + turn.reply[:-1] for turn in turns]
+    distinct = len({row[:length] for row in rows for length in range(1, len(row) + 1)})
+    assert distinct <= sum(counts) <= distinct + len(turns)  # each reply starts from its prompt's last token
+
+
+def test_no_cache_outlives_a_rollout_to_meet_new_weights():
+    player = talker("llama")
+    converse(player, turns=1)
+    with torch.no_grad():
+        player.weights.model.model.layers[0].self_attn.v_proj.weight.mul_(2)
+    turn = converse(player, turns=1)[0]
+    assert list(turn.logprobs) == pytest.approx(direct_logprobs(player.weights.model, turn).tolist(), abs=1e-4)
