@@ -32,5 +32,5 @@ install: .venv/.installed
 	touch $@
 
 .venv/.slow: .venv/.installed
-	$(INSTALL) --editable ".[deepspeed]" "transformers[serving]"
+	$(INSTALL) --editable ".[deepspeed]" "transformers[serving]" pillow
 	touch $@

@@ -6,11 +6,11 @@ prompts: brief
 max_turns: 3
 
 # Untaught, this model writes no readable action.
-warm_start_steps: 100
-warm_start_batch_size: 4
+warm_start_steps: 130
+warm_start_batch_size: 2
 warm_start_learning_rate: 3.0e-4
 
-max_steps: 8
+max_steps: 6
 num_generations: 4
 per_device_train_batch_size: 4
 gradient_accumulation_steps: 4 # 4 products a step

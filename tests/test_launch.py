@@ -70,6 +70,14 @@ def test_every_launcher_plays_the_same_episodes_and_makes_the_same_update(
     assert relative_error(actual - initial, expected - initial) < 1e-3
 
 
+def test_lora_with_a_warm_start_a_reference_and_checkpointing_trains_on_two_deepspeed_ranks(tmp_path):
+    flags = f"{STEPS} --gradient_accumulation_steps 2 --warm_start_steps 2 --beta 0.1 --activation_checkpointing true"
+    flags += " --use_peft --lora_target_modules all-linear"
+    assert "ran on 2 DeepSpeedEngine" in launch([*ZERO2, "--num_processes", 2], tmp_path / "run", flags)
+    warmed, final = load_weights(str(tmp_path / "run" / "warm_start")), load_weights(str(tmp_path / "run"))
+    assert 0 < relative_error(weights_of(final.merge_and_unload()), weights_of(warmed)) < 0.01
+
+
 def test_a_pretrained_model_takes_a_warm_start_and_a_step_under_deepspeed(tmp_path):
     flags = "--config recipes/smollm2_cpu.yaml --catalog demo --warm_start_steps 2 --max_steps 1 --validation_size 1"
     flags += " --gradient_accumulation_steps 1 --max_completion_length 16"

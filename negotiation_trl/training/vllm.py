@@ -15,16 +15,16 @@ from ..players.sampler import Draft
 @dataclass
 class VllmPlayer(LocalPlayer):
     generation: Any = None  # TRL's VLLMGeneration
-    _synced_step: int | None = None
+    synced_step: int | None = None
 
     @contextmanager
     def rollout(self, step: int) -> Iterator[None]:
         """Every rank enters this together. The weights are sent once, however many turns follow."""
         generation = self.generation
         sleeps = generation.mode == "colocate" and generation.enable_sleep_mode
-        if sleeps or step != self._synced_step:  # sleep discards the weights
+        if sleeps or step != self.synced_step:  # sleep discards the weights
             generation.sync_weights()
-            self._synced_step = step
+            self.synced_step = step
         if sleeps:
             generation.llm.wake_up(tags=["kv_cache"])
             generation.enable_sleep_mode = False  # or it would sleep, and need the weights again, after each turn
