@@ -169,7 +169,7 @@ def this_trainer(setting: Setting, **settings: Any) -> dict[str, float]:
             return episodes
 
     with TemporaryDirectory() as folder:
-        defaults = {"sdpo_lambda": LAMBDA, "opponent": {"max_tokens": SELLER, "temperature": 1.0}}
+        defaults: dict[str, Any] = {"sdpo_lambda": LAMBDA, "opponent": {"max_tokens": SELLER, "temperature": 1.0}}
         args = NegotiationConfig(**setting.trainer_arguments(folder, GROUP), **defaults | settings)
         dataset = Dataset.from_list([product.to_row() for product in demo_products(setting.groups)])
         trainer = Measured(setting.fresh_model(), None, args, dataset, None, setting.tokenizer)

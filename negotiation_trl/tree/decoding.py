@@ -12,7 +12,7 @@ from .layers import masked_attention, model_inputs
 from .nodes import Node, in_chunks
 from .recurrent import State
 
-GROWTH = 64  # columns that a batch's keys and values grow by, so that they are not copied at every token
+GROWTH = 32  # columns that a batch's keys and values grow by, so that they are not copied at every token
 
 
 class PrefixCache:

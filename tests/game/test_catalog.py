@@ -115,6 +115,7 @@ def test_each_file_format_gives_the_same_products(tmp_path, name, text):
         ("Pen,10,5,a\nInk,10,5,a", "line 3: the codename 'a' is taken by .*line 2"),
         ("Pen,1,299,5,a", "line 2: there are more cells"),
         ('"Pen,10,5,a\nInk,10,5,b', "not valid CSV"),
+        ("Pen,10,5,a\nInk,2,1,b\nTotal,12,6,", "line 4: this row adds up the others"),
         ("Pen,10,5,a", "too few to split"),
     ],
 )

@@ -4,14 +4,16 @@ from statistics import fmean
 
 import pytest
 from models import local_player
-from support import CASES, LAMP, deal_at, lines, play_out
+from support import CASES, LAMP, Parrot, lines, play_out
 
+from negotiation_trl.game.demo import demo_products
 from negotiation_trl.game.environment import Game, hear
 from negotiation_trl.game.episode_log import replay
-from negotiation_trl.game.feedback import write_feedback
+from negotiation_trl.game.feedback import OPEN_LOWER, write_feedback
 from negotiation_trl.game.reward import ERRORS, Outcome
 from negotiation_trl.players.folders import TINY, read_record
 from negotiation_trl.players.loading import load_tokenizer
+from negotiation_trl.players.scripted_seller import ScriptedSeller
 
 GAME = Game(prompts=read_record("tiny").prompts)
 
@@ -33,20 +35,27 @@ def test_it_plays_both_roles_mostly_by_the_rules(low, high):
 
 
 def test_it_opens_lower_after_feedback_that_says_so():
-    def first_offer(advice):
-        class Informed:
-            player = local_player()
+    player, products = local_player(), demo_products(60)
+    played = [episode.environment.result for episode in play_out(player, ScriptedSeller(), products * 4, GAME)]
+    advice = {}
+    for number, episode in enumerate(played):
+        text = write_feedback(episode, played[number % 60 :: 60]).text
+        if OPEN_LOWER in text:
+            advice[episode.product] = text
 
-            async def reply(self, request):
-                messages = list(request.messages)
-                if advice:
-                    hear(messages, advice)
-                return await self.player.reply(replace(request, messages=tuple(messages)))
+    class Informed:
+        async def reply(self, request):
+            messages = list(request.messages)
+            hear(messages, next(text for each, text in advice.items() if each.budget == request.view.limit))
+            return await player.reply(replace(request, messages=tuple(messages)))
 
-        episodes = play_out(Informed(), local_player(), [LAMP] * 100, GAME)
-        return fmean(filter(None, (episode.environment.result.first_offer for episode in episodes)))
+    def first_offer_ratio(buyer):
+        episodes = (
+            each.environment.result for each in play_out(buyer, Parrot(["Action: [QUIT]"]), [*advice] * 4, GAME)
+        )
+        return fmean(each.first_offer / each.product.budget for each in episodes if each.first_offer)
 
-    assert first_offer(write_feedback(deal_at(78), [deal_at(50)]).text) < first_offer(None) - 0.05 * LAMP.budget
+    assert first_offer_ratio(Informed()) < first_offer_ratio(player) - 0.05
 
 
 def test_its_vocabulary_still_holds_the_wording_of_the_feedback():
