@@ -13,7 +13,8 @@ ZERO2 = ["accelerate", "launch", "--config_file", ROOT / "accelerate_configs" / 
 # Three groups of four over two ranks, so the middle group has episodes on both. A large epsilon keeps Adam from
 # blowing rounding up into whole steps.
 STEPS = "--max_steps 2 --num_generations 4 --per_device_train_batch_size 3 --warmup_steps 0 --validation_size 3"
-STEPS += " --max_turns 4 --scale_rewards group --num_generations_eval 1 --adam_epsilon 1e-3 --learning_rate 1e-3 --teacher_model_kind live"
+STEPS += " --max_turns 4 --scale_rewards group --num_generations_eval 1"
+STEPS += " --adam_epsilon 1e-3 --learning_rate 1e-3 --teacher_model_kind live"
 REPORTING = """
 import runpy, transformers
 from negotiation_trl import NegotiationTrainer
