@@ -78,9 +78,9 @@ def evaluate(
     if temperature is not None:
         check_number("temperature", temperature, 0)
     buying = parse_side(
-        "buyer", buyer, Seat("buyer", 1.0 if temperature is None else temperature, MAX_TOKENS, max_context_length)
+        buyer, Seat("buyer", 1.0 if temperature is None else temperature, MAX_TOKENS, max_context_length)
     )
-    selling = parse_side("seller", seller, Seat("seller", SELLER_TEMPERATURE, MAX_TOKENS, max_context_length))
+    selling = parse_side(seller, Seat("seller", SELLER_TEMPERATURE, MAX_TOKENS, max_context_length))
     if temperature is not None and buying.spec.temperature not in (None, temperature):
         raise InputError("`temperature` differs from the one in the buyer's spec. Keep one.")
     if persona is not None:

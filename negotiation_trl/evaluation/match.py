@@ -12,7 +12,6 @@ from ..game.catalog import read_products, split_products, to_products
 from ..game.environment import Game
 from ..game.product import Product
 from ..game.prompts import Prompts, load_prompts
-from ..game.referee import Role
 from ..players.folders import weights_digest
 from ..players.scripted_buyers import LinearBuyer, NaiveBuyer, OracleBuyer, ScheduleBuyer
 from ..players.scripted_seller import ScriptedSeller
@@ -70,12 +69,12 @@ class Side:
         return described
 
 
-def parse_side(role: Role, spec: Spec, seat: Seat) -> Side:
-    with located(f"the {role}"):
+def parse_side(spec: Spec, seat: Seat) -> Side:
+    with located(f"the {seat.role}"):
         parsed = PlayerSpec.parse(spec)
         if parsed.name is None:
             raise InputError("it needs a `name`: a script, a model or a server.")
-        if role == "buyer" and parsed.persona != "neutral":
+        if seat.role == "buyer" and parsed.persona != "neutral":
             raise InputError("only a seller has a `persona`. Remove it.")
     return Side(parsed, seat)
 
