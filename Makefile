@@ -1,18 +1,26 @@
 PYTHON ?= python3
+GPU_PYTHON := $(shell command -v $(PYTHON))
 INSTALL = .venv/bin/pip install --quiet --constraint constraints.txt
 # DeepSpeed looks for ninja on the PATH.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test test-slow lint format install
+.PHONY: demo test test-slow gpu-check lint format install
 
 demo: install
 	.venv/bin/accelerate launch recipes/sdpo.py
 
 test: install
-	.venv/bin/pytest -m "not slow"
+	.venv/bin/pytest -m "not slow and not gpu"
 
 test-slow: .venv/.slow
 	.venv/bin/pytest -m slow
+
+# In the active environment, since .venv's pinned torch may not be the build that the GPU needs.
+gpu-check:
+	@$(GPU_PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'gpu-check: torch finds no GPU.')"
+	$(GPU_PYTHON) -m pytest -m gpu
+	$(GPU_PYTHON) benchmarks/step.py --json
+	$(GPU_PYTHON) benchmarks/step.py --json --architecture qwen3_5 --checkpointing
 
 lint: install
 	.venv/bin/ruff check .
@@ -28,7 +36,7 @@ install: .venv/.installed
 .venv/.installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
 	$(INSTALL) torch
-	$(INSTALL) --editable ".[dev]"
+	$(INSTALL) --editable ".[dev,quantization,wandb]"
 	touch $@
 
 .venv/.slow: .venv/.installed

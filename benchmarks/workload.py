@@ -119,5 +119,11 @@ class Task:
     def metrics(self, played: object, groups: int) -> dict[str, float]:
         return {}
 
+    def mix(self, results: object) -> dict[str, float]:
+        return {}
+
+    def vital_signs(self, metrics: object) -> dict[str, float]:
+        return {}
+
     def describe(self) -> dict[str, Any]:
         return {}

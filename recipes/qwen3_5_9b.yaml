@@ -32,6 +32,7 @@ warmup_steps: 10
 max_grad_norm: 1.0
 bf16: true
 activation_checkpointing: true
+use_liger_kernel: true # needs the `liger` extra; off where there is no GPU
 
 teacher_model_kind: live # `base` is steadier, and costs no memory: the seller holds those weights
 sdpo_lambda: 0.9
@@ -41,3 +42,4 @@ sdpo_lambda_steps: 20
 num_generations_eval: 4
 per_device_eval_batch_size: 128
 save_steps: 10
+save_total_limit: 2 # each is about 145 GB

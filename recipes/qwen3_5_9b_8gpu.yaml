@@ -35,7 +35,9 @@ warmup_steps: 10
 max_grad_norm: 1.0
 bf16: true
 activation_checkpointing: true
+use_liger_kernel: true # needs the `liger` extra; off where there is no GPU
 
 num_generations_eval: 4
 per_device_eval_batch_size: 24
 save_steps: 10
+save_total_limit: 2 # each is about 145 GB

@@ -9,8 +9,8 @@ from trl import get_peft_config
 
 from negotiation_trl import NegotiationTrainer, load_catalog
 from negotiation_trl.terminal import exit_on_input_error
-from negotiation_trl.training.launch import prepare
-from negotiation_trl.training.progress import print_briefly, summary
+from negotiation_trl.training.launch import finish, prepare
+from negotiation_trl.training.progress import print_briefly
 from negotiation_trl.training.recipe import parse_recipe
 
 
@@ -37,12 +37,7 @@ def main() -> None:
     if not args.resume_from_checkpoint and not args.eval_on_start:
         trainer.evaluate()
     trainer.train()
-    trainer.save_model()
-    if not any("eval_runtime" in log and log["step"] == trainer.state.global_step for log in trainer.state.log_history):
-        trainer.evaluate()
-    if trainer.is_world_process_zero():
-        print(summary(Path(args.output_dir)))
-    trainer.accelerator.end_training()
+    finish(trainer)  # saves, evaluates, and uploads if asked to
 
 
 if __name__ == "__main__":

@@ -1,12 +1,22 @@
 import os
+import runpy
+import sys
 
 import pytest
 from hypothesis import settings
 from support import ROOT
 
+from negotiation_trl.terminal import say_once
+
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["WANDB_ERROR_REPORTING"] = "false"
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _notices_anew():
+    say_once.cache_clear()
 
 
 @pytest.fixture(scope="session")
@@ -63,3 +73,30 @@ def make_trainer(tmp_path, catalog):
         return made[-1]
 
     return make
+
+
+@pytest.fixture
+def recipe(tmp_path, monkeypatch):
+    """Runs the recipe script in this process."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(flags):
+        monkeypatch.setattr(sys, "argv", ["sdpo.py", *flags.split()])
+        runpy.run_path(str(ROOT / "recipes" / "sdpo.py"), run_name="__main__")
+
+    return run
+
+
+@pytest.fixture
+def engine(monkeypatch):
+    """A stand-in for vLLM, colocated and as a server."""
+    import vllm_stand_in
+
+    monkeypatch.setattr(os, "environ", dict(os.environ))  # colocating sets RANK and its like
+    engine = vllm_stand_in.Engine()
+    vllm_stand_in.install(monkeypatch, engine)
+    server = vllm_stand_in.serve(engine)
+    engine.url = f"http://127.0.0.1:{server.server_port}"
+    yield engine
+    server.shutdown()
+    server.server_close()

@@ -1,9 +1,12 @@
 """Small random models of real architectures, and slow, direct computations to check the trainer against."""
 
 from importlib.resources import files
+from pathlib import Path
 
 import torch
 import transformers
+from peft import LoraConfig
+from support import lines
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from negotiation_trl import NegotiationTrainer
@@ -76,6 +79,26 @@ def random_model(architecture="llama", vocab_size=264, **overrides):
         if name.endswith("A_log"):  # as initialised, the recurrent state decays too fast to show a wrong one
             parameter.data.fill_(-3)
     return model
+
+
+def image_text_checkpoint(folder):
+    """A small Qwen3.5 as it is published: with a vision tower, and a template that opens and drops thinking."""
+    text = random_model("qwen3_5_text")
+    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 32}
+    config = transformers.Qwen3_5Config(text_config=text.config.to_dict(), vision_config=vision)
+    whole = transformers.Qwen3_5ForConditionalGeneration(config)
+    whole.model.language_model, whole.lm_head = text.model, text.lm_head
+    whole.save_pretrained(folder)
+    byte_tokenizer("qwen3_5_think").save_pretrained(folder)
+    return str(folder)
+
+
+def lora(**settings):
+    return LoraConfig(target_modules="all-linear", task_type="CAUSAL_LM", **settings)
+
+
+def log(trainer, name):
+    return lines(Path(trainer.args.output_dir, f"{name}.jsonl"))
 
 
 def count_tokens(model):

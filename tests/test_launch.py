@@ -1,88 +1,117 @@
-"""Training through the real launchers: the demo, two ranks, DeepSpeed, and a pretrained model."""
+"""Training through the real launchers: the demo, several ranks, DeepSpeed, and a pretrained model."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from models import relative_error, weights_of
+import torch
+from launching import STEPS, free_port, launch, start
+from models import image_text_checkpoint, relative_error, weights_of
 from support import ROOT, lines, run_command
 
 from negotiation_trl.players.loading import load_weights
 
 pytestmark = pytest.mark.slow
-ZERO2 = ["accelerate", "launch", "--config_file", ROOT / "accelerate_configs" / "zero2_offload_cpu.yaml"]
-# Three groups of four over two ranks, so the middle group has episodes on both. A large epsilon keeps Adam from
-# blowing rounding up into whole steps.
-STEPS = "--max_steps 2 --num_generations 4 --per_device_train_batch_size 3 --warmup_steps 0 --validation_size 3"
-STEPS += " --max_turns 4 --scale_rewards group --num_generations_eval 1"
-STEPS += " --adam_epsilon 1e-3 --learning_rate 1e-3 --teacher_model_kind live"
-REPORTING = """
-import runpy, transformers
-from negotiation_trl import NegotiationTrainer
-
-train = NegotiationTrainer.train
-
-def report(self):
-    train(self)
-    inner = getattr(getattr(self.model_wrapped, "optimizer", None), "optimizer", None)
-    print("ran on", self.args.world_size, type(self.model_wrapped).__name__, type(inner).__name__, flush=True)
-
-NegotiationTrainer.train = report
-runpy.run_path("recipes/sdpo.py", run_name="__main__")
-"""
 
 
-def launch(launcher, folder, flags):
-    script = folder.with_suffix(".py")
-    script.write_text(REPORTING)
-    result = run_command(*launcher, script, "--output_dir", folder, *flags.split())
-    assert result.returncode == 0, result.stderr[-4000:]
-    return result.stdout
+def assert_same_run(folder, expected, model="tiny"):
+    for log in ("episodes.jsonl", "eval_episodes.jsonl"):
+        assert lines(folder / log) == lines(expected / log)
+    initial, wanted, actual = (weights_of(load_weights(str(each))) for each in (model, expected, folder))
+    assert relative_error(actual - initial, wanted - initial) < 1e-3
 
 
 @pytest.fixture(scope="module")
 def one_process(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("plain") / "run"
-    launcher = ["accelerate", "launch", "--config_file", ROOT / "accelerate_configs" / "cpu.yaml"]
-    launch(launcher, folder, f"{STEPS} --gradient_accumulation_steps 4")
-    return folder
+    return launch("cpu", 1, tmp_path_factory.mktemp("plain") / "run", STEPS)
 
 
 @pytest.mark.parametrize(
-    ("launcher", "ranks", "engine"),
-    [
-        (
-            ["torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc_per_node", 2],
-            2,
-            "DistributedDataParallel",
-        ),
-        (ZERO2, 1, "DeepSpeedEngine DeepSpeedCPUAdam"),
-        ([*ZERO2, "--num_processes", 2], 2, "DeepSpeedEngine DeepSpeedCPUAdam"),
-    ],
-    ids=["two ranks", "zero2", "zero2 on two ranks"],
+    ("config", "ranks"),
+    [("multi_gpu", 2), ("zero2_offload_cpu", 1), ("zero2_offload_cpu", 2), ("zero3_offload", 1), ("zero3_offload", 2)],
 )
-def test_every_launcher_plays_the_same_episodes_and_makes_the_same_update(
-    one_process, tmp_path, launcher, ranks, engine
-):
-    folder = tmp_path / "run"
-    assert f"ran on {ranks} {engine}" in launch(launcher, folder, f"{STEPS} --gradient_accumulation_steps {4 // ranks}")
-    for log in ("episodes.jsonl", "eval_episodes.jsonl"):
-        assert lines(folder / log) == lines(one_process / log)
-    initial, expected, actual = (weights_of(load_weights(str(each))) for each in ("tiny", one_process, folder))
-    assert relative_error(actual - initial, expected - initial) < 1e-3
+def test_every_launcher_plays_the_same_episodes_and_makes_the_same_update(one_process, tmp_path, config, ranks):
+    assert_same_run(launch(config, ranks, tmp_path / "run", STEPS), one_process)
 
 
-def test_lora_with_a_warm_start_a_reference_and_checkpointing_trains_on_two_deepspeed_ranks(tmp_path):
-    flags = f"{STEPS} --gradient_accumulation_steps 2 --warm_start_steps 2 --beta 0.1 --activation_checkpointing true"
-    flags += " --use_peft --lora_target_modules all-linear"
-    assert "ran on 2 DeepSpeedEngine" in launch([*ZERO2, "--num_processes", 2], tmp_path / "run", flags)
-    warmed, final = load_weights(str(tmp_path / "run" / "warm_start")), load_weights(str(tmp_path / "run"))
+def test_two_machines_make_the_same_update_as_one_process(one_process, tmp_path):
+    meeting = f"--main_process_ip 127.0.0.1 --main_process_port {free_port()}"
+
+    def machine(rank):
+        return launch("multi_node", 2, tmp_path / "run", STEPS, launcher=f"{meeting} --machine_rank {rank}")
+
+    with ThreadPoolExecutor(2) as machines:
+        folder, _ = machines.map(machine, range(2))
+    assert_same_run(folder, one_process)
+
+
+def test_qwen3_5_under_zero3_makes_the_update_of_one_process_though_the_ranks_trees_differ(tmp_path):
+    model = image_text_checkpoint(tmp_path / "qwen")
+    flags = f"{STEPS} --model_name_or_path {model} --prompts brief --max_completion_length 6 --max_steps 1"
+    flags += " --activation_checkpointing true --beta 0.1"
+    expected = launch("cpu", 1, tmp_path / "plain", flags)
+    assert_same_run(launch("zero3_offload", 2, tmp_path / "run", flags), expected, model)
+
+
+UNEVEN = """
+from negotiation_trl.protocols import Reply, Unavailable
+class Down:
+    async def reply(self, request):
+        raise Unavailable
+if self.args.process_index:
+    self._setup.task.seller = Down()
+"""
+
+
+@pytest.mark.parametrize("config", ["multi_gpu", "zero3_offload"])
+def test_a_rank_with_nothing_to_train_does_not_hang_the_other(tmp_path, config):
+    folder = launch(config, 2, tmp_path / "run", f"{STEPS} --opponent tiny --temperature 0.3", before=UNEVEN)
+    assert [episode["reward"] is None for episode in lines(folder / "episodes.jsonl")] == ([False] * 6 + [True] * 6) * 2
+    assert not torch.equal(weights_of(load_weights(str(folder))), weights_of(load_weights("tiny")))
+
+
+@pytest.mark.parametrize("config", ["zero2_offload_cpu", "zero3_offload"])
+def test_lora_with_a_warm_start_a_reference_and_checkpointing_trains_on_two_deepspeed_ranks(tmp_path, config):
+    flags = f"{STEPS} --warm_start_steps 2 --beta 0.1 --activation_checkpointing true"
+    folder = launch(config, 2, tmp_path / "run", f"{flags} --use_peft --lora_target_modules all-linear")
+    warmed, final = load_weights(str(folder / "warm_start")), load_weights(str(folder))
+    assert 0 < relative_error(weights_of(warmed), weights_of(load_weights("tiny"))) < 0.01
     assert 0 < relative_error(weights_of(final.merge_and_unload()), weights_of(warmed)) < 0.01
+
+
+ONE_BAD_LOSS = """
+compute_loss = self._compute_loss
+bad = lambda: self.args.process_index == 1 and self._step == 0
+self._compute_loss = lambda *args: compute_loss(*args) + (torch.inf if bad() else 0)
+"""
+
+
+@pytest.mark.parametrize("config", ["zero2_offload_cpu", "zero3_offload"])
+def test_in_bf16_a_bad_loss_on_one_rank_is_skipped_and_the_run_goes_on(tmp_path, config):
+    flags = f"{STEPS} --bf16 true --dtype bfloat16 --max_turns 2"
+    folder = launch(config, 2, tmp_path / "run", flags, before=ONE_BAD_LOSS, launcher="--mixed_precision bf16")
+    assert [(line["step"], line["signal"]) for line in lines(folder / "health.jsonl")] == [(1, "non_finite")]
+    initial, final = (weights_of(load_weights(str(each), dtype=torch.bfloat16)).float() for each in ("tiny", folder))
+    assert 0 < relative_error(final, initial) < 0.05
+
+
+def test_the_health_callback_catches_the_live_teachers_collapse_and_saves(tmp_path):
+    flags = "--max_steps 60 --validation_size 2 --opponent scripted --max_turns 4 --teacher_model_kind live"
+    flags += " --sdpo_lambda 0.5 --sdpo_lambda_final 0.5 --learning_rate 5e-4 --lr_scheduler_type constant"
+    result = start("cpu", 1, tmp_path / "run", flags)
+    assert "The run was stopped early" in result.stderr, result.stderr[-4000:]
+    *warnings, stop = lines(tmp_path / "run" / "health.jsonl")
+    rewards = [line["reward"] for line in lines(tmp_path / "run" / "metrics.jsonl")]
+    assert (stop["level"], stop["step"]) == ("stop", len(rewards))
+    assert warnings[0]["step"] < stop["step"] < 60
+    assert rewards[-1] < rewards[0] - 0.3
+    assert (tmp_path / "run" / f"checkpoint-{stop['step']}" / "checkpoint.json").is_file()
 
 
 def test_a_pretrained_model_takes_a_warm_start_and_a_step_under_deepspeed(tmp_path):
     flags = "--config recipes/smollm2_cpu.yaml --catalog demo --warm_start_steps 2 --max_steps 1 --validation_size 1"
     flags += " --gradient_accumulation_steps 1 --max_completion_length 16"
-    assert "DeepSpeedCPUAdam" in launch(ZERO2, tmp_path / "run", flags)
+    launch("zero2_offload_cpu", 1, tmp_path / "run", flags)
     warmed, final = (weights_of(load_weights(str(tmp_path / name))) for name in ("run/warm_start", "run"))
     assert 0 < relative_error(final, warmed) < 0.01
 

@@ -1,6 +1,5 @@
 """Plays a buyer against a seller on held-out products, and measures it with intervals."""
 
-import json
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
@@ -10,7 +9,7 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from ..errors import InputError, check_count, check_number, located
-from ..files import library_versions
+from ..files import as_stored, library_versions
 from ..game.environment import BargainingEnvironment, Game
 from ..game.episode_log import to_record
 from ..game.product import Product
@@ -109,7 +108,7 @@ def evaluate(
         "episodes": episodes,
         "seed": seed,
     }
-    settings = json.loads(json.dumps(settings))  # as it will be read back
+    settings = as_stored(settings)
     played = folder.played_so_far(settings, overwrite)
     if len(played) < len(products) * episodes:
         players = load_buyer(), load_seller()

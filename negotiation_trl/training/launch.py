@@ -1,4 +1,4 @@
-"""Takes a recipe to the point where RL can begin: every check first, then the warm start."""
+"""What a recipe does around RL: every check and the warm start before it, and the results after."""
 
 import gc
 import random
@@ -20,17 +20,20 @@ from ..game.episode_log import read_log
 from ..game.product import Product
 from ..players.loading import load_weights
 from .config import NegotiationConfig
+from .dry_run import dry_run
 from .lessons import Lesson, lesson_from, scripted_lessons
 from .preflight import Setup, preflight
+from .progress import summary
 from .recipe import Recipe
 from .run_folder import WARM_START, RunFolder
+from .sharding import gathered
 from .warm_start import encode_lesson, teach
 
 _SHARED_WITH_RL = ["seed", "use_cpu", "bf16", "fp16", "deepspeed", "disable_tqdm", "activation_checkpointing"]
 
 
 def prepare(recipe: Recipe, train_dataset: Any, eval_dataset: Any) -> tuple[str, NegotiationConfig]:
-    """Return the model that RL starts from, and the trainer's config."""
+    """Return the model that RL starts from, and the trainer's config. A dry run prints its findings and exits."""
     model, args = str(recipe.model.model_name_or_path), recipe.training_args()
     folder = RunFolder(args.output_dir)
     warmed = (folder.path / WARM_START).resolve()
@@ -38,24 +41,55 @@ def prepare(recipe: Recipe, train_dataset: Any, eval_dataset: Any) -> tuple[str,
         warmed = folder.checkpoint(args.resume_from_checkpoint).resolve().with_name(WARM_START)
     elif not args.overwrite_output_dir:
         folder.check_free(also=[warmed])
-    if not recipe.config.warm_start_steps:
+    warm_start = recipe.config.warm_start_steps > 0
+    to_teach = warm_start and not args.resume_from_checkpoint
+    if warm_start and not to_teach:
+        model, args = str(warmed), _after_warm_start(recipe, args)
+    if not to_teach and not recipe.config.dry_run:
         return model, args
 
-    if not args.resume_from_checkpoint:
-        setup = preflight(model, args, train_dataset, eval_dataset)
-        lessons = _lessons(recipe, args, replace(setup.task.game, prompts=setup.task.prompts), train_dataset)
-        wanted = recipe.config.warm_start_steps * recipe.config.warm_start_batch_size * args.world_size
-        examples = [encode_lesson(lesson, setup.chat) for lesson in islice(lessons, wanted)]
-        if (longest := max(len(example["input_ids"]) for example in examples)) > setup.window:
-            raise InputError(f"A warm-start conversation has {longest} tokens, and the model takes {setup.window}.")
-        PartialState().wait_for_everyone()
-        if args.should_save:
-            folder.clear()
-            shutil.rmtree(warmed, ignore_errors=True)
-        _warm_start(recipe, args, setup, examples, warmed)
-        gc.collect()  # the supervised trainer's model and optimizer
+    setup = preflight(model, args, train_dataset, eval_dataset, peft_config=get_peft_config(recipe.model))
+    examples = _examples(recipe, args, setup, train_dataset) if to_teach else []
+    if recipe.config.dry_run:
+        PartialState().print(dry_run(recipe, args, setup, [train_dataset, eval_dataset]))
+        raise SystemExit(0)
+    PartialState().wait_for_everyone()
+    if args.should_save:
+        folder.clear()
+        shutil.rmtree(warmed, ignore_errors=True)
+    _warm_start(recipe, args, setup, examples, warmed)
+    gc.collect()  # the supervised trainer's model and optimizer
+    return str(warmed), _after_warm_start(recipe, args, overwrite_output_dir=False)
+
+
+def finish(trainer: Any) -> None:
+    """Exits with an error if the health callback stopped the run."""
+    trainer.save_model(_internal_call=True)
+    if not any("eval_runtime" in log and log["step"] == trainer.state.global_step for log in trainer.state.log_history):
+        trainer.evaluate()
+    trainer.create_model_card()
+    if trainer.args.push_to_hub:
+        trainer.push_to_hub()
+    if trainer.is_world_process_zero():
+        print(summary(Path(trainer.args.output_dir)))
+    trainer.accelerator.wait_for_everyone()
+    trainer.accelerator.end_training()
+    if trainer._health.stopped:
+        raise SystemExit(f"The run was stopped early. {trainer._health.stopped}")
+
+
+def _after_warm_start(recipe: Recipe, args: NegotiationConfig, **overrides: Any) -> NegotiationConfig:
     loading = {key: value for key, value in args.model_init_kwargs.items() if key != "revision"}
-    return str(warmed), recipe.training_args(model_init_kwargs=loading, overwrite_output_dir=False)
+    return recipe.training_args(model_init_kwargs=loading, **overrides)
+
+
+def _examples(recipe: Recipe, args: NegotiationConfig, setup: Setup, train_dataset: Any) -> list[Any]:
+    lessons = _lessons(recipe, args, replace(setup.task.game, prompts=setup.task.prompts), train_dataset)
+    wanted = recipe.config.warm_start_steps * recipe.config.warm_start_batch_size * args.world_size
+    examples = [encode_lesson(lesson, setup.chat) for lesson in islice(lessons, wanted)]
+    if (longest := max(len(example["input_ids"]) for example in examples)) > setup.window:
+        raise InputError(f"A warm-start conversation has {longest} tokens, and the model takes {setup.window}.")
+    return examples
 
 
 def _lessons(recipe: Recipe, args: NegotiationConfig, game: Game, train_dataset: Any) -> Iterator[Lesson]:
@@ -91,9 +125,10 @@ def _warm_start(recipe: Recipe, args: NegotiationConfig, setup: Setup, examples:
         report_to="none",
         **{name: getattr(args, name) for name in _SHARED_WITH_RL},
     )
-    if args.should_save:
-        # Merged, so that the frozen seller is still the model with the RL adapters off.
-        (model.merge_and_unload() if hasattr(model, "merge_and_unload") else model).save_pretrained(folder)
-        setup.chat.tokenizer.save_pretrained(folder)
-        setup.task.save(folder)
+    with gathered(model.parameters()):
+        if args.should_save:
+            # Merged, so that the frozen seller is still the model with the RL adapters off.
+            (model.merge_and_unload() if hasattr(model, "merge_and_unload") else model).save_pretrained(folder)
+            setup.chat.tokenizer.save_pretrained(folder)
+            setup.task.save(folder)
     PartialState().wait_for_everyone()

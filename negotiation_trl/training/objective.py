@@ -1,20 +1,23 @@
 """From played turns to what TRL's loss takes: the student's, the teacher's and the reference's log-probs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import torch
-from accelerate.utils import gather_object
+from accelerate.utils import gather_object, send_to_device
 from torch import Tensor
 
 from ..players.local import Weights
 from ..protocols import Tokens
-from ..tree.layers import enable_tree, say_once
+from ..terminal import say_once
+from ..tree.layers import enable_tree
 from .advantages import token_advantages
 from .config import NegotiationConfig
 from .meter import StepMeter
 from .scoring import Episodes, PlainRows, Scores, TokenTree, sampled_logprobs, score, token_weights
+from .sharding import is_sharded, outside_zero3
 
 
 @dataclass
@@ -30,11 +33,25 @@ class MicroBatch:
     old: Tensor | None = None
     reference: Tensor | None = None
 
+    def stored(self) -> dict[str, Any]:
+        turns = {name: [list(map(astuple, each)) for each in getattr(self, name)] for name in ("turns", "informed")}
+        return vars(self) | turns
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any], device: torch.device) -> "MicroBatch":
+        turns: dict[str, Any] = {
+            name: [[Tokens(*turn) for turn in each] for each in stored[name]] for name in ("turns", "informed")
+        }
+        return cls(
+            **{name: send_to_device(value, device) for name, value in stored.items() if name not in turns} | turns
+        )
+
 
 @dataclass
 class Objective:
     args: NegotiationConfig
     policy: Any
+    wrapped: Callable[[], Any]  # the policy inside its wrapper for distributed training
     base_teacher: Weights | None  # None where the policy teaches itself
     reference: Weights | None
     aux_loss: bool
@@ -65,27 +82,27 @@ class Objective:
     def _score_ahead(self, batch: MicroBatch) -> None:
         """All that needs other weights than those at the time of the micro-batch's forward pass."""
         args, policy = self.args, Weights(self.policy)
-        if args.gradient_accumulation_steps % (args.steps_per_generation * args.num_iterations):
+        packing = None
+        if reused := args.gradient_accumulation_steps % args.micro_batches_per_generation:
             packing = self._packing(self.policy, batch.turns, [] if self.base_teacher else batch.informed)
             with self.meter.phase("reference"):
                 batch.old = self._logprobs(policy, batch.turns, packing)
-            if batch.informed and not self.base_teacher:
-                with self.meter.phase("teacher"):
-                    batch.teacher = self._logprobs(policy, batch.informed, packing)
-        if batch.informed and self.base_teacher:
+        # ZeRO-3 would lose count of its hooks if a pass came between a forward and its backward.
+        if batch.informed and (self.base_teacher or reused or args.is_sharded):
             with self.meter.phase("teacher"):
-                batch.teacher = self._logprobs(self.base_teacher, batch.informed)
+                teacher = self.base_teacher or policy
+                batch.teacher = self._logprobs(teacher, batch.informed, packing if teacher is policy else None)
         if self.reference:
             with self.meter.phase("reference"):
                 batch.reference = self._logprobs(self.reference, batch.turns)
 
-    def forward(self, wrapped_policy: Any, batch: MicroBatch) -> tuple[Scores, dict[str, Any]]:
+    def forward(self, batch: MicroBatch) -> tuple[Scores, dict[str, Any]]:
         """The student's scores, and the inputs of `GRPOTrainer._compute_loss`."""
         pending = batch.informed if batch.teacher is None else []
         packing = self._packing(self.policy, batch.turns, pending)
         extras = {"output_router_logits": True} if self.aux_loss else {}
         with self.autocast():
-            scores = score(wrapped_policy, self.policy, batch.turns, packing, **extras)
+            scores = score(self.wrapped(), self.policy, batch.turns, packing, **extras)
         teacher = batch.teacher
         if pending:  # the live teacher reads the student's history from the pass just made
             with self.meter.phase("teacher"):
@@ -93,6 +110,7 @@ class Objective:
 
         device = scores.logprobs.device
         mask = token_weights(batch.turns, per_turn=self.args.loss_type == "turn").to(device)
+        self.meter.add("entropy", scores.entropies[mask > 0].sum().item(), (mask > 0).sum().item())
         advantages = batch.advantages
         if teacher is not None:
             gap = teacher - (scores.logprobs.detach() if batch.old is None else batch.old)
@@ -119,10 +137,13 @@ class Objective:
                 "The update uses plain rows, since the router loss counts every token. Set router_aux_loss_coef: 0."
             )
         elif self.args.token_tree and enable_tree(model):
-            return TokenTree(*views)
+            return TokenTree(*views, one_pass=is_sharded(model))
         return PlainRows(self.args.pad_to_multiple_of, self.aux_loss)
 
     @torch.no_grad()
     def _logprobs(self, weights: Weights, episodes: Episodes, packing: PlainRows | TokenTree | None = None) -> Tensor:
-        with weights.in_use() as model, self.autocast():
-            return score(model, model, episodes, packing or self._packing(model, episodes)).logprobs
+        sharded = is_sharded(weights.model)
+        with weights.in_use() as model, self.autocast(), nullcontext() if sharded else outside_zero3():
+            packing = packing or self._packing(model, episodes)
+            scores = score(self.wrapped() if sharded else model, model, episodes, packing)
+        return scores.logprobs.to(self.args.device)

@@ -41,12 +41,9 @@ class _LinesAndBar(_Lines, ProgressCallback):
 
 
 def summary(folder: Path) -> str:
-    evaluations = [line for _, line in read_json_lines(folder / "eval_metrics.jsonl")]
+    evaluations = held_out_logs(folder)
     before, after = evaluations[0], evaluations[-1]
-    rows = [["held out", "before", "after"]]
-    rows += [
-        [label, _figure(before, "eval_", name), _figure(after, "eval_", name)] for name, label in _HEADLINE.items()
-    ]
+    rows = held_out_table(before, after)
     with (folder / "eval_episodes.jsonl").open(encoding="utf-8") as log:
         final = [record for record in map(json.loads, log) if record["step"] == after["step"]]
     median = sorted(final, key=lambda record: record["reward"] or 0.0)[len(final) // 2]
@@ -54,6 +51,16 @@ def summary(folder: Path) -> str:
         f"\n{format_table(rows)}\n\nOf the {len(final)} held-out episodes after training, the one with the median "
         f"reward:\n{describe_episode(replay(median))}\n\nThe model and the logs are in {folder}"
     )
+
+
+def held_out_logs(folder: Path) -> list[dict[str, Any]]:
+    path = folder / "eval_metrics.jsonl"
+    return [line for _, line in read_json_lines(path)] if path.exists() else []
+
+
+def held_out_table(before: dict[str, Any], after: dict[str, Any]) -> list[list[str]]:
+    rows = ([label, *(_figure(logs, "eval_", name) for logs in (before, after))] for name, label in _HEADLINE.items())
+    return [["held out", "before", "after"], *rows]
 
 
 def _figure(logs: dict[str, Any], prefix: str, name: str) -> str:

@@ -15,7 +15,8 @@ from trl import ModelConfig, get_quantization_config
 
 from ..errors import InputError, check_count, check_keys, check_number, located
 from ..files import read_yaml_mapping
-from .config import NegotiationConfig, setting
+from .config import NegotiationConfig, changed_fields, setting
+from .stack import require
 
 
 @dataclass
@@ -28,6 +29,7 @@ class RecipeConfig:
     warm_start_episodes: str | None = setting(None, "An episode log to imitate. Default: scripted episodes.")
     warm_start_learning_rate: float = setting(1e-5, "The warm start's peak learning rate.")
     warm_start_batch_size: int = setting(8, "Conversations on each device in one warm-start step.")
+    dry_run: bool = setting(False, "Check the set-up and estimate its memory, without loading weights.")
 
     def __post_init__(self) -> None:
         check_count("warm_start_steps", self.warm_start_steps, least=0)
@@ -45,7 +47,10 @@ class Recipe:
 
     def training_args(self, **overrides: Any) -> NegotiationConfig:
         """A new config each time: building any trainer's config resets the distributed state of the last."""
-        return NegotiationConfig(**self._training | overrides)
+        args = NegotiationConfig(**self._training | overrides)
+        args._given.pop("model_init_kwargs", None)  # it restates the model's settings
+        args._given |= changed_fields(self.model) | changed_fields(self.config)
+        return args
 
 
 class _Parser(HfArgumentParser):
@@ -120,6 +125,10 @@ def _complete(recipe: Recipe, name: str) -> None:
     if str(training["resume_from_checkpoint"]).lower() == "false":
         training["resume_from_checkpoint"] = None
     args = recipe.training_args()
+    if model.load_in_4bit or model.load_in_8bit:
+        require("bitsandbytes", "load_in_4bit" if model.load_in_4bit else "load_in_8bit", "quantization")
+        if args.is_sharded:
+            raise InputError("ZeRO-3 cannot shard a quantized model. Launch with ZeRO-2, or with no DeepSpeed.")
     loading = {
         "revision": model.model_revision,
         "dtype": model.dtype,

@@ -13,6 +13,11 @@ from .lessons import Lesson
 IGNORED = -100
 
 
+class _Trainer(SFTTrainer):
+    def _send_telemetry(self) -> None:
+        """TRL would report each trainer to the Hub."""
+
+
 def encode_lesson(lesson: Lesson, chat: ChatFormat) -> dict[str, list[int]]:
     """The ids that a rollout would build for this conversation, with labels on the replies alone."""
     history: list[Message] = []
@@ -43,7 +48,7 @@ def teach(
     """Train `model` in place on encoded lessons. `settings` are `SFTConfig`'s."""
     args = SFTConfig(max_length=None, dataset_kwargs={"skip_prepare_dataset": True}, **settings)
     dataset = Dataset.from_list(list(examples))
-    trainer = SFTTrainer(
+    trainer = _Trainer(
         model, args, train_dataset=dataset, processing_class=chat.tokenizer, optimizers=(optimizer, None)
     )
     trainer.train(resume_from_checkpoint=resume)

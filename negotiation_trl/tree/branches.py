@@ -1,6 +1,6 @@
 """A forward pass over many nodes laid end to end in one row, in which a token sees its ancestors only."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from .layers import masked_attention, model_inputs
 from .nodes import Node
-from .recurrent import State
+from .recurrent import State, Stretches
 
 
 def tokens_per_pass(device: torch.device) -> int:
@@ -72,20 +72,20 @@ class Branches:
             self._masks[start, end, window] = mask.repeat(query.size(1) // key_heads, 1)
         return self._masks[start, end, window]
 
-    def recur(self, layer: int, mixer: Callable[..., Tensor], hidden: Tensor) -> Tensor:
+    def recur(self, module: Any, hidden: Tensor) -> Tensor:
+        layer, stretches = module.layer_idx, Stretches(module, hidden, self._sizes)
         own: dict[Node, State] = {}
-        calls: dict[Node, tuple[State, Tensor]] = {}
-        outputs = []
-        for node, stretch in zip(self.nodes, hidden.split(self._sizes, 1), strict=True):
+        calls: dict[Node, tuple[State, list[int]]] = {}
+        for number, node in enumerate(self.nodes):
             assert node.parent is not None
             before = (own.get(node.parent) or node.parent.states[layer]) if node.start else State()
+            earlier: list[int] = []
             if len(node.ids) == 1 and node.parent in calls:
                 # The layer gives a lone token to its decoding kernel, which on a GPU has no backward pass.
                 before, earlier = calls[node.parent]
-                stretch = torch.cat([earlier, stretch], 1)
-            calls[node], own[node] = (before, stretch), replace(before)
-            outputs.append(mixer(stretch, cache=own[node])[:, -len(node.ids) :])
+            calls[node], own[node] = (before, [*earlier, number]), replace(before)
+            stretches.mix([*earlier, number], own[node])
         for node in self._keep:
             if layer not in node.states:
                 node.states[layer] = own[node].map(lambda each: each.detach().clone())
-        return torch.cat(outputs, 1)
+        return stretches.output()

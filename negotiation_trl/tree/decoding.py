@@ -1,18 +1,19 @@
 """Decoding from a tree: an opening is read once for its group, and a conversation once for all its turns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .benches import choose_benches, nodes_of
 from .branches import Branches, tokens_per_pass
 from .layers import masked_attention, model_inputs
 from .nodes import Node, in_chunks
 from .recurrent import State
 
-GROWTH = 32  # columns that a batch's keys and values grow by, so that they are not copied at every token
+GROWTH = 32  # steps that a batch's keys and values make room for, so that they are not copied at every token
 
 
 class PrefixCache:
@@ -47,7 +48,10 @@ class PrefixCache:
 
 
 class TreeDecoder:
-    """A batch that takes one token a row at each step. Keys and values are padded on the left."""
+    """A batch that takes one token a row at each step.
+
+    Rows that begin alike share a bench: one stretch of keys and values, which holds what they have in common once.
+    """
 
     def __init__(
         self, model: Any, cache: PrefixCache, sequences: Sequence[tuple[int, ...]], hints: Sequence[int]
@@ -55,58 +59,99 @@ class TreeDecoder:
         self._model, self._cache = model, cache
         # The last id is held back for the first step, which so gives every row its logits.
         self._ends = cache.read(model, [ids[:-1] for ids in sequences], hints)
-        self._width = self._length = max(end.end for end in self._ends)
-        self._padding = torch.tensor([[self._width - end.end] for end in self._ends], device=model.device)
+        paths = [end.path() for end in self._ends]
+        benches = choose_benches(sequences, paths)
+        self._nodes = [nodes_of(paths, rows) for rows in benches]
+        self._seats = max(map(len, benches))
+        self._width = self._length = max(sum(len(node.ids) for node in nodes) for nodes in self._nodes)
+        places = {row: (bench, seat) for bench, rows in enumerate(benches) for seat, row in enumerate(rows)}
+        self._places = [places[row] for row in range(len(paths))]
+
+        # For each seat, the position in its own sequence of each column's token; -1 where that is not its own.
+        seen = torch.full((len(benches), self._seats, self._width), -1)
+        following = torch.zeros(len(benches), self._seats, 1, dtype=torch.long)
+        for (bench, seat), path, end in zip(self._places, paths, self._ends, strict=True):
+            column, following[bench, seat] = 0, end.end
+            for node in self._nodes[bench]:
+                if node in path:
+                    seen[bench, seat, column : column + len(node.ids)] = torch.arange(node.start, node.end)
+                column += len(node.ids)
+        self._seen, self._position = seen.to(model.device), following.to(model.device) - 1
+        self._own_column = torch.eye(self._seats, dtype=torch.bool, device=model.device)
+        self._index_places()
         self._keys_values: dict[int, list[Tensor]] = {}
         self._states: dict[int, State] = {}
         self._masks: dict[int | None, Tensor] = {}
 
+    def _index_places(self) -> None:
+        index = [bench * self._seats + seat for bench, seat in self._places]
+        self._index = torch.tensor(index, dtype=torch.long, device=self._seen.device)
+
     def step(self, last: Tensor) -> Tensor:
-        inputs = model_inputs(last, self._length - self._padding, self)
-        self._length += 1
+        self._position += 1
+        self._seen = torch.cat([self._seen, self._position.where(self._own_column, -1)], 2)
+        self._length += self._seats
         self._masks.clear()
-        return self._model(**inputs).logits[:, -1]
+        return self._model(**model_inputs(last, self._position.view(-1, 1)[self._index], self)).logits[:, -1]
 
     def drop(self, finished: dict[int, tuple[int, ...]], kept: list[int]) -> None:
         """File the finished rows, given with all their ids, for the next turn. Go on with the others."""
         for row, ids in finished.items():
-            end = self._ends[row]
+            end, (bench, seat) = self._ends[row], self._places[row]
             node = self._cache.ends[ids[:-1]] = Node(ids[end.end : -1], end, end.end)
+            own = slice(self._width + seat, self._length, self._seats)
             for layer, pair in self._keys_values.items():
-                node.keys_values[layer] = [each[row : row + 1, :, self._width : self._length].clone() for each in pair]
+                node.keys_values[layer] = [each[bench : bench + 1, :, own].clone() for each in pair]
             for layer, state in self._states.items():
                 node.states[layer] = state.map(lambda each, row=row: each[row : row + 1].clone())  # type: ignore[misc]
-        index = torch.tensor(kept, dtype=torch.long, device=self._padding.device)
-        self._ends, self._padding = [self._ends[row] for row in kept], self._padding[index]
-        for layer, pair in self._keys_values.items():
-            self._keys_values[layer] = [each[index] for each in pair]
+
+        occupied = {bench: new for new, bench in enumerate(sorted({self._places[row][0] for row in kept}))}
+        rows, benches = (
+            torch.tensor(list(each), dtype=torch.long, device=self._seen.device) for each in (kept, occupied)
+        )
+        self._ends = [self._ends[row] for row in kept]
+        self._places = [(occupied[self._places[row][0]], self._places[row][1]) for row in kept]
+        self._index_places()
         for layer, state in self._states.items():
-            self._states[layer] = state.map(lambda each: each[index])
+            self._states[layer] = state.map(lambda each: each[rows])
+        if len(occupied) < len(self._seen):
+            self._seen, self._position = self._seen[benches], self._position[benches]
+            for layer, pair in self._keys_values.items():
+                self._keys_values[layer] = [each[benches] for each in pair]
 
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
     ) -> Tensor:
+        room = GROWTH * self._seats
         if layer not in self._keys_values:
-            self._keys_values[layer] = [self._gather(layer, side, new) for side, new in enumerate((key, value))]
+            self._keys_values[layer] = [self._gather(layer, side, new, room) for side, new in enumerate((key, value))]
         elif self._keys_values[layer][0].size(2) < self._length:
-            self._keys_values[layer] = [pad(each, (0, 0, 0, GROWTH)) for each in self._keys_values[layer]]
-        first = max(self._length - window, 0) if window else 0
-        keys, values = (each[:, :, first : self._length] for each in self._keys_values[layer])
-        keys[:, :, -1:], values[:, :, -1:] = key, value
+            self._keys_values[layer] = [pad(each, (0, 0, 0, room)) for each in self._keys_values[layer]]
+        keys, values = (each[:, :, : self._length] for each in self._keys_values[layer])
+        keys[:, :, -self._seats :], values[:, :, -self._seats :] = self._seated(key), self._seated(value)
         if window not in self._masks:
-            columns = torch.arange(first, self._length, device=query.device)
-            self._masks[window] = (columns >= self._padding)[:, None, None]
-        return masked_attention(query, keys, values, self._masks[window], scale)
+            visible = self._seen >= ((self._position - window + 1).clamp(min=0) if window else 0)
+            mask = query.new_zeros(visible.shape).masked_fill_(~visible, -torch.inf)
+            self._masks[window] = mask.repeat(1, query.size(1) // key.size(1), 1)[:, None]
+        output = masked_attention(self._seated(query), keys, values, self._masks[window], scale)
+        return output if self._seats == 1 else output.transpose(1, 2).flatten(0, 1)[self._index, :, None]
 
-    def _gather(self, layer: int, side: int, like: Tensor) -> Tensor:
-        batch = like.new_zeros(len(like), like.size(1), self._width + GROWTH, like.size(3))
-        for row, end in enumerate(self._ends):
-            if end.end:
-                parts = [node.keys_values[layer][side] for node in end.path()]
-                batch[row : row + 1, :, self._width - end.end : self._width] = torch.cat(parts, 2)
+    def _seated(self, rows: Tensor) -> Tensor:
+        """(rows, heads, 1, size) to (benches, heads, seats, size), with zeros on the empty seats."""
+        if self._seats == 1:
+            return rows
+        seats = rows.new_zeros(len(self._seen) * self._seats, rows.size(1), rows.size(3))
+        return seats.index_copy_(0, self._index, rows[:, :, 0]).unflatten(0, (-1, self._seats)).transpose(1, 2)
+
+    def _gather(self, layer: int, side: int, like: Tensor, room: int) -> Tensor:
+        batch = like.new_zeros(len(self._nodes), like.size(1), self._width + room, like.size(3))
+        for bench, nodes in enumerate(self._nodes):
+            if nodes:
+                held = torch.cat([node.keys_values[layer][side] for node in nodes], 2)
+                batch[bench : bench + 1, :, : held.size(2)] = held
         return batch
 
-    def recur(self, layer: int, mixer: Callable[..., Tensor], hidden: Tensor) -> Tensor:
-        if layer not in self._states:
+    def recur(self, module: Any, hidden: Tensor) -> Tensor:
+        if (layer := module.layer_idx) not in self._states:
             self._states[layer] = State.stack([end.states[layer] for end in self._ends])
-        return mixer(hidden, cache=self._states[layer])
+        return type(module).forward(module, hidden, cache=self._states[layer])

@@ -1,8 +1,6 @@
 """Lets a model's attention and recurrent layers follow a tree. Any call without one runs as it did before."""
 
-import logging
-from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any, Protocol
 
 import torch
@@ -12,7 +10,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-logger = logging.getLogger(__name__)
+from ..terminal import say_once
 
 ATTENTION = "token_tree"
 # The tests compare each with plain rows. Another model may mix tokens in a way that a tree would silently get wrong.
@@ -32,7 +30,7 @@ class Layout(Protocol):
     ) -> Tensor:
         """All are (rows, heads, tokens, head size)."""
 
-    def recur(self, layer: int, mixer: Callable[..., Tensor], hidden: Tensor) -> Tensor: ...
+    def recur(self, module: Any, hidden: Tensor) -> Tensor: ...
 
 
 def enable_tree(model: Any) -> bool:
@@ -46,14 +44,9 @@ def enable_tree(model: Any) -> bool:
     AttentionMaskInterface.register(ATTENTION, sdpa_mask)
     model.config._attn_implementation = ATTENTION
     for module in model.modules():
-        if type(module).__name__.endswith("GatedDeltaNet"):
-            module.forward = partial(_recur, module)
+        if type(getattr(module, "linear_attn", None)).__name__.endswith("GatedDeltaNet"):
+            module.register_forward_pre_hook(_route_mixer)
     return True
-
-
-@cache
-def say_once(message: str) -> None:
-    logger.warning(message)
 
 
 def _obstacle(config: Any) -> str | None:
@@ -89,11 +82,17 @@ def _attend(
     return output.transpose(1, 2).contiguous(), None
 
 
-def _recur(module: Any, hidden_states: Tensor, *args: Any, layout: Layout | None = None, **kwargs: Any) -> Tensor:
-    forward = partial(type(module).forward, module)
-    if layout is None:
-        return forward(hidden_states, *args, **kwargs)
-    return layout.recur(module.layer_idx, forward, hidden_states)
+def _route_mixer(block: Any, arguments: Any) -> None:
+    """Before every call, because with the `kernels` package each `train()` and `eval()` resets a layer's forward."""
+    mixer = block.linear_attn
+    if getattr(mixer.forward, "func", None) is not _recur:
+        mixer.forward = partial(_recur, mixer, mixer.forward)
+
+
+def _recur(
+    mixer: Any, forward: Any, hidden_states: Tensor, *args: Any, layout: Layout | None = None, **kwargs: Any
+) -> Tensor:
+    return forward(hidden_states, *args, **kwargs) if layout is None else layout.recur(mixer, hidden_states)
 
 
 def masked_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None) -> Tensor:

@@ -1,13 +1,11 @@
 """The recipe script, run in this process for speed. tests/test_launch.py starts it as users do."""
 
-import runpy
 import shutil
-import sys
 
 import pytest
 import torch
 import transformers
-from models import local_player, weights_of
+from models import image_text_checkpoint, local_player, weights_of
 from support import CASES, LAMP, ROOT, lines, negotiate, play_out
 
 from negotiation_trl import NegotiationConfig
@@ -20,17 +18,6 @@ from negotiation_trl.training.recipe import parse_recipe
 from negotiation_trl.training.warm_start import IGNORED, encode_lesson
 
 SMALL = "--max_steps 1 --gradient_accumulation_steps 1 --per_device_train_batch_size 8 --validation_size 2"
-
-
-@pytest.fixture
-def recipe(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(flags):
-        monkeypatch.setattr(sys, "argv", ["sdpo.py", *flags.split()])
-        runpy.run_path(str(ROOT / "recipes" / "sdpo.py"), run_name="__main__")
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -57,6 +44,9 @@ def recipe(tmp_path, monkeypatch):
         ("--max_completion_length 8000", "", "Lower `max_completion_length`"),
         ("--show_price_history", "", "has no `current_price`"),
         ("--warm_start_steps 1 --warm_start_episodes none.jsonl", "", "Cannot read none.jsonl"),
+        ("", "health_limits: {rewards: 1}", "Did you mean `reward`?"),
+        ("", "opponent: {device: 'cuda:99'}", "which this machine does not have"),
+        ("--sync_ref_model --beta 0.1 --use_peft", "", "does not work with adapters"),
         ("--output_dir bare", "", "already holds a run"),
         ("--output_dir out --resume_from_checkpoint true", "", "no checkpoint to resume from"),
         ("--model_name_or_path own --output_dir own --overwrite_output_dir", "", "which this run loads"),
@@ -89,11 +79,16 @@ def test_flags_override_yaml_as_people_type_it(tmp_path):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("recipes/*.yaml")), ids=lambda path: path.name)
-def test_every_shipped_recipe_runs_a_step_on_a_small_model(recipe, tmp_path, capsys, path):
-    warm_start = "--warm_start_steps 1" * bool(parse_recipe(path, ["--bf16", "false"]).config.warm_start_steps)
-    sizes = f"{SMALL} {warm_start} --max_completion_length 8 --bf16 false --dtype float32"
-    no_servers = "--use_vllm false --opponent tiny" * ("use_vllm" in path.read_text())
-    recipe(f"--config {path} --model_name_or_path tiny --catalog demo {sizes} {no_servers}")
+def test_every_shipped_recipe_runs_a_step_on_a_small_model(recipe, tmp_path, capsys, request, path):
+    parsed = parse_recipe(path, [])
+    sizes = f"{SMALL} --max_completion_length 4 --max_turns 2 --num_generations_eval 1"
+    sizes += " --warm_start_steps 1" * bool(parsed.config.warm_start_steps)
+    model = image_text_checkpoint(tmp_path / "qwen") if "Qwen3.5" in parsed.model.model_name_or_path else "tiny"
+    servers = ""
+    if parsed.training_args().use_vllm:
+        buyer, seller = request.getfixturevalue("engine"), request.getfixturevalue("server")
+        model, servers = "tiny", f"--vllm_server_base_url {buyer.url} --opponent {seller.url}"
+    recipe(f"--config {path} --model_name_or_path {model} --catalog demo {sizes} {servers}")
     assert [line["step"] for line in lines(tmp_path / "runs" / path.stem / "metrics.jsonl")] == [1]
     assert "held out       before  after" in capsys.readouterr().out
 

@@ -3,9 +3,20 @@ from pathlib import Path
 
 import pytest
 import torch
-from models import GradientSpy, byte_tokenizer, local_player, random_model, trl_template, weights_of
-from peft import LoraConfig
-from support import Parrot, lines, negotiate, play_out, run_command
+from models import (
+    GradientSpy,
+    byte_tokenizer,
+    image_text_checkpoint,
+    local_player,
+    log,
+    lora,
+    random_model,
+    relative_error,
+    trl_template,
+    weights_of,
+)
+from support import Parrot, negotiate, play_out, run_command
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from negotiation_trl.errors import InputError
 from negotiation_trl.game.episode_log import replay, verdict
@@ -14,14 +25,6 @@ from negotiation_trl.players.loading import load_tokenizer
 from negotiation_trl.protocols import Unavailable
 from negotiation_trl.training.advantages import lambda_at
 from negotiation_trl.training.teacher import teacher_turns
-
-
-def lora(**settings):
-    return LoraConfig(target_modules="all-linear", task_type="CAUSAL_LM", **settings)
-
-
-def log(trainer, name):
-    return lines(Path(trainer.args.output_dir, f"{name}.jsonl"))
 
 
 def logits(weights):
@@ -134,34 +137,63 @@ def test_a_run_is_never_written_over_unasked(make_trainer, tmp_path):
     assert (folder / "notes.txt").read_text() == "mine"
 
 
-def test_a_resumed_run_ends_as_an_unbroken_one(make_trainer):
-    settings = {"max_steps": 3, "save_strategy": "steps", "save_steps": 1, "gradient_accumulation_steps": 2}
-    unbroken = make_trainer(**settings)
-    unbroken.train()
-    episodes = log(unbroken, "episodes")
-    resumed = make_trainer(**settings, output_dir=unbroken.args.output_dir)
-    resumed.train(f"{unbroken.args.output_dir}/checkpoint-1")
-    assert torch.equal(weights_of(resumed.model), weights_of(unbroken.model))
-    assert log(resumed, "episodes") == episodes
-    assert [line["step"] for line in log(resumed, "metrics")] == [1, 2, 3]
-
-
-def test_a_thinking_hybrid_model_trains_and_is_saved_with_a_template_that_keeps_history(make_trainer):
-    model = random_model("qwen3_5_text")
-    before = weights_of(model)
+def test_qwen3_5_trains_from_its_image_text_checkpoint_and_is_saved_as_a_text_model(make_trainer, tmp_path, caplog):
     trainer = make_trainer(
-        model,
-        processing_class=byte_tokenizer("qwen3_5_think"),
+        image_text_checkpoint(tmp_path / "qwen"),
         reasoning="native",
         prompts="brief",
         max_completion_length=4,
         per_device_train_batch_size=4,
         activation_checkpointing=True,
     )
+    assert torch.equal(weights_of(trainer.model), weights_of(random_model("qwen3_5_text")))
+    assert "pip install flash-linear-attention causal-conv1d" in caplog.text
     trainer.train()
     trainer.save_model()
-    assert not torch.equal(weights_of(model), before)
+    assert any("</think>\n\nTalk:" in episode["turns"][0]["text"] for episode in log(trainer, "episodes"))
+    saved, loading = AutoModelForCausalLM.from_pretrained(trainer.args.output_dir, output_loading_info=True)
+    assert not any(loading.values())
+    assert torch.equal(weights_of(saved), weights_of(trainer.model))
+    assert not torch.equal(weights_of(saved), weights_of(random_model("qwen3_5_text")))
+    # What vLLM goes by.
+    assert (saved.config.architectures, saved.config.model_type) == (["Qwen3_5ForCausalLM"], "qwen3_5_text")
     assert load_tokenizer(trainer.args.output_dir).chat_template == trl_template("qwen3_5_think_training")
+
+
+def test_a_seller_with_a_device_gets_weights_of_its_own_that_no_optimizer_sees(make_trainer):
+    trainer = make_trainer(peft_config=lora(), opponent={"device": "cpu"})
+    trainer.train()
+    seller = trainer._setup.task.seller.weights.model
+    assert seller is not trainer.model
+    assert {each for group in trainer.optimizer.param_groups for each in group["params"]}.isdisjoint(
+        seller.parameters()
+    )
+
+
+def test_a_synced_reference_follows_the_policy(make_trainer):
+    trainer = make_trainer(beta=0.1, sync_ref_model=True, ref_model_sync_steps=1, ref_model_mixup_alpha=0.25)
+    initial = weights_of(trainer.model)
+    trainer.train()
+    moved = weights_of(trainer._frozen.reference.model) - initial
+    assert relative_error(moved, 0.25 * (weights_of(trainer.model) - initial)) < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("dtype", "peft_config", "warned"),
+    [("bfloat16", None, True), ("bfloat16", lora(), False), ("float32", None, False)],
+)
+def test_updates_that_bf16_would_round_away_are_warned_of(make_trainer, caplog, dtype, peft_config, warned):
+    make_trainer(model_init_kwargs={"dtype": dtype}, peft_config=peft_config, learning_rate=3e-6)
+    assert ("no fp32 master copy" in caplog.text) == warned
+
+
+def test_qlora_trains_fp32_adapters_on_4_bit_weights(make_trainer):
+    quantized = {"quantization_config": BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")}
+    trainer = make_trainer(model_init_kwargs=quantized, peft_config=lora(), bf16=True, max_turns=1)
+    trainer.train()
+    assert trainer.model.is_loaded_in_4bit
+    assert {each.dtype for each in trainer.model.parameters() if each.requires_grad} == {torch.float32}
+    assert all(each.any() for name, each in trainer.model.named_parameters() if "lora_B" in name)
 
 
 def test_a_mixture_of_experts_keeps_its_router_loss(make_trainer):

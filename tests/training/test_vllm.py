@@ -1,4 +1,3 @@
-import os
 from itertools import groupby
 from pathlib import Path
 from types import SimpleNamespace
@@ -6,7 +5,6 @@ from types import SimpleNamespace
 import pytest
 import torch
 import transformers
-import vllm_stand_in
 from models import GradientSpy, Recording, direct_logprobs, gradient_of, random_model, relative_error, weights_of
 from peft import LoraConfig
 from support import lines, run_command
@@ -14,18 +12,6 @@ from support import lines, run_command
 from negotiation_trl.errors import InputError
 from negotiation_trl.players.loading import load_weights
 from negotiation_trl.training.vllm import send_under_checkpoint_names
-
-
-@pytest.fixture
-def engine(monkeypatch):
-    monkeypatch.setattr(os, "environ", dict(os.environ))  # colocating sets RANK and its like
-    engine = vllm_stand_in.Engine()
-    vllm_stand_in.install(monkeypatch, engine)
-    server = vllm_stand_in.serve(engine)
-    engine.url = f"http://127.0.0.1:{server.server_port}"
-    yield engine
-    server.shutdown()
-    server.server_close()
 
 
 @pytest.mark.parametrize("mode", ["server", "colocate", "sleep"])
@@ -70,6 +56,14 @@ def test_each_token_is_corrected_by_its_own_importance_ratio(make_trainer, engin
             loss, tokens = loss - (advantage * ratio * logprobs).sum(), tokens + len(logprobs)
     (loss / tokens).backward()
     assert relative_error(spy.steps[0], gradient_of(model)) < 1e-4
+
+
+def test_sending_adapters_in_bf16_leaves_the_weights_under_them_as_they_were(make_trainer, engine):
+    model = load_weights("tiny", dtype=torch.bfloat16)
+    before = {each: each.detach().clone() for each in model.parameters()}
+    lora = LoraConfig(target_modules="all-linear")
+    make_trainer(model, use_vllm=True, max_steps=2, learning_rate=1e-2, peft_config=lora).train()
+    assert all(torch.equal(now, then) for now, then in before.items())
 
 
 def test_the_buyers_server_is_refused_as_the_seller(make_trainer, engine):

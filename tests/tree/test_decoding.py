@@ -9,7 +9,9 @@ import torch
 from models import byte_tokenizer, count_tokens, direct_logprobs, local_player, random_model
 
 from negotiation_trl.protocols import Conversation, Message
+from negotiation_trl.tree.benches import choose_benches
 from negotiation_trl.tree.layers import MODEL_TYPES
+from negotiation_trl.tree.nodes import Node
 
 
 def converse(player, turns=3):
@@ -45,6 +47,8 @@ def talker(model_type, **settings):
 def _small_buffers(monkeypatch):
     monkeypatch.setattr("negotiation_trl.tree.decoding.tokens_per_pass", lambda device: 30)
     monkeypatch.setattr("negotiation_trl.tree.decoding.GROWTH", 4)
+    for name, value in {"STRIDE": 8, "REPLY_TOKENS": 0, "SEAT_COST": 0.05}.items():  # so that short openings share
+        monkeypatch.setattr(f"negotiation_trl.tree.benches.{name}", value)
 
 
 @pytest.mark.parametrize(
@@ -69,6 +73,28 @@ def test_an_opening_is_read_once_and_no_turn_twice(model_type):
     rows = [turn.context + turn.reply[:-1] for turn in turns]
     distinct = len({row[:length] for row in rows for length in range(1, len(row) + 1)})
     assert distinct <= sum(counts) <= distinct + len(turns)  # each reply starts from its prompt's last token
+
+
+@pytest.mark.parametrize("model_type", ["llama", "gemma3_text", "qwen3_5_text"])
+@pytest.mark.parametrize("seating", ["alone", "together", "unevenly"])
+def test_how_rows_share_benches_changes_no_token(monkeypatch, model_type, seating):
+    def choose(sequences, paths):
+        count = {"alone": len(paths), "together": 1, "unevenly": min(2, len(paths))}[seating]
+        return [list(range(first, len(paths), count)) for first in range(count)]
+
+    monkeypatch.setattr("negotiation_trl.tree.decoding.choose_benches", choose)
+    cached, plain = (converse(talker(model_type, token_tree=on)) for on in (True, False))
+    assert [turn.reply for turn in cached] == [turn.reply for turn in plain]
+
+
+def test_a_group_shares_a_bench_unless_it_has_little_in_common():
+    def benches(shared, own):
+        sequences = [(0,) * 16 + (1 + row % 2,) * shared + (3 + row,) * own for row in range(8)]
+        root = Node()
+        return choose_benches(sequences, [end.path() for end in [root.insert(ids) for ids in sequences]])
+
+    assert benches(shared=900, own=100) == [[0, 2, 4, 6], [1, 3, 5, 7]]
+    assert benches(shared=20, own=900) == [[row] for row in range(8)]
 
 
 def test_no_cache_outlives_a_rollout_to_meet_new_weights():

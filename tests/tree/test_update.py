@@ -15,7 +15,7 @@ from trl.trainer.utils import add_fused_lm_head
 
 from negotiation_trl.protocols import Tokens
 from negotiation_trl.training.scoring import PlainRows, TokenTree, score
-from negotiation_trl.tree.layers import MODEL_TYPES, enable_tree, say_once
+from negotiation_trl.tree.layers import MODEL_TYPES, enable_tree
 from negotiation_trl.tree.nodes import Node
 
 
@@ -117,7 +117,6 @@ def test_a_model_with_the_tree_enabled_still_takes_ordinary_calls(model_type):
     ],
 )
 def test_other_models_fall_back_to_plain_rows_and_say_so_once(caplog, architecture, settings, reason):
-    say_once.cache_clear()
     model = random_model(architecture, **settings)
     with caplog.at_level(logging.WARNING):
         assert not enable_tree(model)
@@ -151,3 +150,18 @@ def test_a_group_with_no_advantage_is_skipped_and_the_gradient_stays(make_traine
     (fewer, gradient), (every, expected) = run(), run(entropy_coef=1e-12)  # with any bonus, every token matters
     assert fewer < every
     assert relative_error(gradient, expected) < 1e-4
+
+
+@pytest.mark.parametrize("resetter", ["kernels", "by hand"])
+def test_recurrent_layers_follow_the_tree_after_their_forward_is_reset(resetter):
+    model = random_model("qwen3_5_text")
+    assert enable_tree(model)
+    model(torch.arange(5)[None])
+    if resetter == "kernels":
+        pytest.importorskip("kernels")
+        model.use_kernels = True
+        model.train().eval()
+    else:
+        for module in model.modules():
+            vars(module).pop("forward", None)
+    check_against_plain_rows(model)
