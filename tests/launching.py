@@ -20,7 +20,7 @@ def watched(self):
     train(self)
     zero = getattr(self.model_wrapped, "optimizer", None)
     kinds = [type(each).__name__ for each in (self.model_wrapped, zero, getattr(zero, "optimizer", None)) if each]
-    print("ran on", self.args.world_size, *kinds, flush=True)
+    os.write(1, " ".join(["ran on", str(self.args.world_size), *kinds]).encode())  # whole, among the ranks' output
 
 NegotiationTrainer.train = watched
 runpy.run_path("recipes/sdpo.py", run_name="__main__")

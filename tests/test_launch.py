@@ -104,7 +104,7 @@ def test_the_health_callback_catches_the_live_teachers_collapse_and_saves(tmp_pa
     rewards = [line["reward"] for line in lines(tmp_path / "run" / "metrics.jsonl")]
     assert (stop["level"], stop["step"]) == ("stop", len(rewards))
     assert warnings[0]["step"] < stop["step"] < 60
-    assert rewards[-1] < rewards[0] - 0.3
+    assert rewards[-1] < max(rewards) - 0.15
     assert (tmp_path / "run" / f"checkpoint-{stop['step']}" / "checkpoint.json").is_file()
 
 

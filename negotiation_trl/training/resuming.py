@@ -9,7 +9,6 @@ from accelerate.utils import gather_object
 from safetensors import SafetensorError, safe_open
 from transformers.trainer_utils import rotate_checkpoints
 from trl import GRPOTrainer
-from trl.trainer.utils import RepeatSampler
 
 from ..errors import InputError
 from ..files import as_stored, check_format
@@ -56,15 +55,15 @@ class ResumableTrainer(GRPOTrainer):
         self._claimed = True
 
     def _get_train_sampler(self, dataset: Any = None) -> Any:
-        sampler = super()._get_train_sampler(dataset)
-        sampler.__class__ = _SamplerWithEpochs
-        return sampler
+        self._sampler = super()._get_train_sampler(dataset)
+        return self._sampler
 
-    def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
+    def _run_epoch(self, *, epoch: int, **kwargs: Any) -> None:
         if self.state.global_step >= self.state.max_steps:  # the Trainer would take one more step before it looked
             self.control.should_training_stop = True
             return
-        super()._run_epoch(*args, **kwargs)
+        _wind_to(epoch, self._sampler)
+        super()._run_epoch(epoch=epoch, **kwargs)
         if self._termination.agreed or self._health.stopped:
             self._save_checkpoint(self.model_wrapped, None)
             say_once(f"Stopped at step {self.state.global_step}, with a checkpoint in {self._folder.path}.")
@@ -156,14 +155,12 @@ class ResumableTrainer(GRPOTrainer):
         return True
 
 
-class _SamplerWithEpochs(RepeatSampler):
-    """TRL's draws each epoch's order from one stream, and so would give a resumed run the first epoch's again."""
-
-    def set_epoch(self, epoch: int) -> None:
-        if self.shuffle:
-            self.generator.manual_seed(self.seed)
-            for _ in range(epoch):
-                torch.randperm(self.num_samples, generator=self.generator)
+def _wind_to(epoch: int, sampler: Any) -> None:
+    """TRL draws each epoch's order from one stream, and so would give a resumed run the first epoch's again."""
+    if sampler.shuffle:
+        sampler.generator.manual_seed(sampler.seed)
+        for _ in range(epoch):
+            torch.randperm(sampler.num_samples, generator=sampler.generator)
 
 
 def _replay_bias_correction(adam: Any) -> None:
