@@ -134,3 +134,28 @@ def test_the_quick_benchmark_reports_its_ratios_and_no_token_is_computed_twice()
     assert "speedup_vs_trl" in figures
     assert figures["token_overhead"] == 1
     assert ours["distinct_tokens"] == pytest.approx(plain["distinct_tokens"], rel=0.01)  # both did the same work
+
+
+EXITS = """
+import os, sys, torch, torch.distributed as dist
+from negotiation_trl.training.termination import let_gloo_finish_at_exit
+
+for attempt in range(8):
+    ranks = []
+    for rank in range(2):
+        ranks.append(os.fork())
+        if not ranks[-1]:
+            dist.init_process_group("gloo", f"file://{sys.argv[1]}/{attempt}", rank=rank, world_size=2)
+            let_gloo_finish_at_exit()
+            kept = dist.group.WORLD  # as DeepSpeed does
+            sys.setswitchinterval(100)  # no other thread gets the GIL until this one waits
+            dist.all_reduce(torch.zeros(4))
+            dist.destroy_process_group()
+            sys.exit()
+    assert [os.waitpid(each, 0)[1] for each in ranks] == [0, 0]
+"""
+
+
+def test_a_rank_that_exits_right_after_a_collective_does_not_abort(tmp_path):
+    result = run_command("python", "-c", EXITS, tmp_path)
+    assert result.returncode == 0, result.stderr[-4000:]

@@ -1,15 +1,24 @@
-"""Turns SIGTERM into a request to stop at the end of the step, on which all ranks agree."""
+"""Ends all ranks together and cleanly: at the end of the step after a SIGTERM, and at exit."""
 
+import atexit
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from accelerate.utils import gather_object
 from transformers import TrainerCallback
 
 EXIT_CODE = 128 + signal.SIGTERM
+
+
+@cache
+def let_gloo_finish_at_exit() -> None:
+    """Its threads take the GIL to free a collective's tensors, which aborts a Python that has begun to shut down."""
+    atexit.register(time.sleep, 1)
 
 
 class Termination(TrainerCallback):
