@@ -109,6 +109,9 @@ class Task:
 
     seller: Player
 
+    def parts_of(self, text: str) -> list[str]:
+        return ["other"] * len(text)
+
     def environment(self, row: Mapping[str, Any], seed: int) -> Table:
         seller = Conversation(self.seller, seed, opening("seller", row["codename"]))
         return Table(row["codename"], seller, Score(random.Random(seed).random()))

@@ -43,8 +43,8 @@ def run(tmp_path):
     [
         ("cpu", 1, ""),
         ("cpu", 1, "--use_peft --lora_target_modules all-linear"),
-        ("zero2_offload_cpu", 2, ""),
-        ("zero3_offload", 2, "--beta 0.1 --sync_ref_model --ref_model_sync_steps 1"),
+        ("zero2_offload_cpu", 2, "--teacher_model_kind ema --distillation_mode reweight"),
+        ("zero3_offload", 2, "--beta 0.1 --sync_ref_model --ref_model_sync_steps 1 --teacher_model_kind ema"),
     ],
     ids=["plain", "lora", "zero2", "zero3"],
 )

@@ -14,10 +14,15 @@ from negotiation_trl.players.loading import load_weights
 pytestmark = pytest.mark.slow
 
 
+def merged_weights(folder):
+    model = load_weights(str(folder))
+    return weights_of(model.merge_and_unload() if hasattr(model, "merge_and_unload") else model)
+
+
 def assert_same_run(folder, expected, model="tiny"):
     for log in ("episodes.jsonl", "eval_episodes.jsonl"):
         assert lines(folder / log) == lines(expected / log)
-    initial, wanted, actual = (weights_of(load_weights(str(each))) for each in (model, expected, folder))
+    initial, wanted, actual = (merged_weights(each) for each in (model, expected, folder))
     assert relative_error(actual - initial, wanted - initial) < 1e-3
 
 
@@ -51,6 +56,19 @@ def test_qwen3_5_under_zero3_makes_the_update_of_one_process_though_the_ranks_tr
     flags += " --activation_checkpointing true --beta 0.1"
     expected = launch("cpu", 1, tmp_path / "plain", flags)
     assert_same_run(launch("zero3_offload", 2, tmp_path / "run", flags), expected, model)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--teacher_model_kind trust_region --teacher_update_rate 0.5 --distillation_mode topk_logits --turn_cost 0.1",
+        "--teacher_model_kind ema --teacher_update_rate 0.5 --use_peft --lora_target_modules all-linear",
+    ],
+    ids=["trust region and top-k", "ema of adapters"],
+)
+def test_the_teachers_variants_make_the_same_update_under_zero3(tmp_path, flags):
+    expected = launch("cpu", 1, tmp_path / "plain", f"{STEPS} {flags}")
+    assert_same_run(launch("zero3_offload", 2, tmp_path / "run", f"{STEPS} {flags}"), expected)
 
 
 UNEVEN = """

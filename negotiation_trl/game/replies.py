@@ -39,6 +39,8 @@ _FLAGS = re.IGNORECASE | re.ASCII
 _THINK_TAG = re.compile(r"(</?think>)", _FLAGS)
 _HEADER = re.compile(r"(?u:[\s*_`]*)(thought|talk|action)[ \t*_`]*:[*_`]*", _FLAGS)
 _ACTION = re.compile(r"\[(buy|sell|deal|reject|quit)\]([^(]*)(?:\( ?1 ?[x×](.*)\))?", _FLAGS)
+_PRICE = re.compile(r"\d[\d,]*(?:\.\d+)?", _FLAGS)
+PARTS = ("thought", "talk", "action", "price", "other")
 
 
 def read_reply(text: str, codename: str) -> Statement | None:
@@ -58,6 +60,27 @@ def read_reply(text: str, codename: str) -> Statement | None:
             last = talk, next((line for line in lines if line.strip()), "")
     action = last and _read_action(last[1], codename)
     return Statement(last[0], action) if last and action else None
+
+
+def reply_parts(text: str) -> list[str]:
+    """One of `PARTS` for each character. Headers, line ends and text under no header are `other`."""
+    parts: list[str] = []
+    section, thinking = "other", False
+    for piece in _THINK_TAG.split(text):
+        is_tag = bool(_THINK_TAG.fullmatch(piece))
+        thinking = piece[1] != "/" if is_tag else thinking
+        if is_tag or thinking:
+            parts += ["thought"] * len(piece)
+            continue
+        for line in piece.splitlines(keepends=True):
+            start, end = 0, len(line.rstrip("\r\n"))
+            if header := _HEADER.match(line):
+                section, start = header[1].lower(), header.end()
+            labels = ["other"] * start + [section] * (end - start) + ["other"] * (len(line) - end)
+            if section == "action" and (price := _PRICE.search(line.partition("(")[0], start)):
+                labels[price.start() : price.end()] = ["price"] * len(price[0])
+            parts += labels
+    return parts
 
 
 def strip_thinking(text: str) -> str:

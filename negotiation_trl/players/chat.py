@@ -24,6 +24,7 @@ class ChatFormat:
                 "`chat_template` on its tokenizer and save it."
             )
         self.tokenizer = tokenizer
+        self._pieces: dict[int, str] = {}
         self._template_kwargs = {"enable_thinking": thinking, **(template_kwargs or {})}
         added = tokenizer.added_tokens_decoder
         # Markers such as <think> are added tokens without being special; added words and spaces are ordinary text.
@@ -57,6 +58,12 @@ class ChatFormat:
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False)
+
+    def piece(self, id_: int) -> str:
+        """One token's text. That of a whole reply may differ in spaces and in characters that span tokens."""
+        if id_ not in self._pieces:
+            self._pieces[id_] = self.decode([id_])
+        return self._pieces[id_]
 
     def opens_thinking(self, context: Sequence[int]) -> bool:
         return self.decode(context[-6:]).rstrip().endswith(THINK_OPEN)

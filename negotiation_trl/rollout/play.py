@@ -18,6 +18,7 @@ class Episode:
     environment: Environment
     policy: Conversation
     replies: list[Reply] = field(default_factory=list)
+    step_rewards: list[float] = field(default_factory=list)  # one for each reply
 
     @property
     def turns(self) -> list[Tokens]:
@@ -57,7 +58,7 @@ async def _play(episodes: Sequence[Episode]) -> None:
     live = await _round([(episode, episode.environment.reset()) for episode in episodes])
     while live:
         replied = await _round([(episode, _reply(episode, step)) for episode, step in live])
-        steps = await _round([(each, each.environment.step(reply.text, reply.truncated)) for each, reply in replied])
+        steps = await _round([(episode, _step(episode, reply)) for episode, reply in replied])
         live = [(episode, step) for episode, step in steps if not step.done]
 
 
@@ -66,7 +67,14 @@ async def _reply(episode: Episode, step: Step) -> Reply:
     reply = await episode.policy.ask(step.view)
     episode.policy.keep(reply)
     episode.replies.append(reply)
+    episode.step_rewards.append(0.0)
     return reply
+
+
+async def _step(episode: Episode, reply: Reply) -> Step:
+    step = await episode.environment.step(reply.text, reply.truncated)
+    episode.step_rewards[-1] = step.reward
+    return step
 
 
 async def _round(moves: list[tuple[Episode, Coroutine[Any, Any, T]]]) -> list[tuple[Episode, T]]:

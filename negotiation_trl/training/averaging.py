@@ -1,4 +1,4 @@
-"""A moving average of the policy's weights, for a reference that follows the policy."""
+"""A moving average of the policy's weights, for the EMA teacher and for a synced reference."""
 
 from collections.abc import Mapping
 from typing import Any

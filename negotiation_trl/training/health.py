@@ -13,6 +13,7 @@ from ..protocols import Tokens
 
 CHECK_EVERY = 128  # episodes; fewer would make the rates too noisy
 SETBACK = 0.1  # in reward
+RANKED_PAIRS, NEAR_CHANCE = 500, 0.55
 _PHRASE = 4  # tokens
 
 
@@ -57,7 +58,7 @@ class Health(TrainerCallback):
         self.load_state_dict({"episodes": 0, "seen": {}, "first": {}, "best": {}, "strikes": {}, "warned": []})
 
     def state_dict(self) -> dict[str, Any]:
-        counters = {"first": self._first, "best": self._best, "strikes": dict(self._strikes)}
+        counters = {"first": self._first, "best": self._best, "strikes": dict(self._strikes), "ranked": self._ranked}
         return {"episodes": self._episodes, "seen": dict(self._seen), "warned": sorted(self._warned), **counters}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -67,6 +68,7 @@ class Health(TrainerCallback):
         self._best: dict[str, float] = dict(state["best"])
         self._strikes: dict[str, int] = defaultdict(int, state["strikes"])
         self._warned = set(state["warned"])
+        self._ranked: list[float] = list(state.get("ranked", [0, 0]))
 
     def observe(self, values: Mapping[str, float | None], episodes: int) -> None:
         self._episodes += episodes
@@ -77,6 +79,12 @@ class Health(TrainerCallback):
     def note_update(self, finite: bool) -> None:
         message = "The loss or the gradient was not finite, so the update was skipped"
         self._judge("non_finite", f"{message}. Check any extra rewards, and the precision.", not finite, not finite)
+
+    def note_ranking(self, right: float, pairs: int) -> None:
+        right, seen = self._ranked = [self._ranked[0] + right, self._ranked[1] + pairs]
+        if seen >= RANKED_PAIRS and right / seen < NEAR_CHANCE:
+            message = f"The teacher has favoured the better of two siblings in {right / seen:.0%} of {seen:.0f} pairs."
+            self._judge("teacher_ranking", f"{message} It may not understand its feedback.", True, False)
 
     def on_train_begin(self, *args: Any, **kwargs: Any) -> None:
         self.stopped = None

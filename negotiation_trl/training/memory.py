@@ -83,7 +83,8 @@ def estimate(
     each_trained = policy.trained * (4 if peft_config else policy.value_bytes)
     # DeepSpeed holds a master copy, a gradient and two moments in fp32, shared out among the ranks.
     optimizer = 16 * policy.trained / ranks if plugin else 3 * each_trained
-    copies = args.needs_copy_of_initial(bool(peft_config), adapters_off_is_initial(peft_config)) + args.moving_averages
+    copies: int = args.needs_copy_of_initial(bool(peft_config), adapters_off_is_initial(peft_config))
+    copies += 0 if peft_config else args.moving_averages
     own_seller = seller if args.seller.kind == "model" and not args.seller.device else None
     moved = args.seller.kind == "initial" and bool(args.seller.device)
     kept = {

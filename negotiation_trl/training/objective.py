@@ -1,50 +1,28 @@
 """From played turns to what TRL's loss takes: the student's, the teacher's and the reference's log-probs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from accelerate.utils import gather_object, send_to_device
+from accelerate.utils import gather_object
 from torch import Tensor
 
 from ..players.local import Weights
-from ..protocols import Tokens
 from ..terminal import say_once
 from ..tree.layers import enable_tree
-from .advantages import token_advantages
 from .config import NegotiationConfig
+from .diagnostics import TeacherDiagnostics
+from .distillation import blended, divergence, reweighted
+from .frozen import FrozenWeights, causal_lm
+from .heads import Head, blend
 from .meter import StepMeter
-from .scoring import Episodes, PlainRows, Scores, TokenTree, sampled_logprobs, score, token_weights
+from .micro_batch import Experience, MicroBatch
+from .scoring import Episodes, PlainRows, Scores, TokenTree, by_token, sampled_logprobs, score, token_weights
 from .sharding import is_sharded, outside_zero3
 
-
-@dataclass
-class MicroBatch:
-    """Lists and tensors have a row for each episode, however many turns it took."""
-
-    turns: list[list[Tokens]]
-    informed: list[list[Tokens]]  # the same turns as the teacher sees them; empty at λ = 1
-    advantages: Tensor
-    weight: float  # λ
-    denominator: Tensor  # of the whole generation batch: its trained tokens or, for the `turn` loss, its groups
-    teacher: Tensor | None = None
-    old: Tensor | None = None
-    reference: Tensor | None = None
-
-    def stored(self) -> dict[str, Any]:
-        turns = {name: [list(map(astuple, each)) for each in getattr(self, name)] for name in ("turns", "informed")}
-        return vars(self) | turns
-
-    @classmethod
-    def restored(cls, stored: dict[str, Any], device: torch.device) -> "MicroBatch":
-        turns: dict[str, Any] = {
-            name: [[Tokens(*turn) for turn in each] for each in stored[name]] for name in ("turns", "informed")
-        }
-        return cls(
-            **{name: send_to_device(value, device) for name, value in stored.items() if name not in turns} | turns
-        )
+Packing = PlainRows | TokenTree
 
 
 @dataclass
@@ -52,73 +30,79 @@ class Objective:
     args: NegotiationConfig
     policy: Any
     wrapped: Callable[[], Any]  # the policy inside its wrapper for distributed training
-    base_teacher: Weights | None  # None where the policy teaches itself
-    reference: Weights | None
+    frozen: FrozenWeights
     aux_loss: bool
     autocast: Callable[[], Any]
     meter: StepMeter
+    diagnostics: TeacherDiagnostics
 
-    def micro_batches(
-        self, turns: list[list[Tokens]], informed: list[list[Tokens]], advantages: Tensor, weight: float, groups: int
-    ) -> list[MicroBatch]:
-        args = self.args
-        tokens = sum(gather_object([sum(len(turn.trained) for each in turns for turn in each)]))
+    def micro_batches(self, episodes: Sequence[Experience], weight: float, groups: int) -> list[MicroBatch]:
+        args, size = self.args, self.args.per_device_train_batch_size
+        tokens = sum(gather_object([sum(len(turn.trained) for each in episodes for turn in each.turns)]))
         denominator = torch.tensor(float(groups if args.loss_type == "turn" else tokens), device=args.device)
-        if weight == 1 and self._only_advantages_matter():
-            turns = [each if advantage else [] for each, advantage in zip(turns, advantages.tolist(), strict=True)]
-        size = args.per_device_train_batch_size
-        parts = [slice(start, start + size) for start in range(0, len(turns), size)]
-        batches = [MicroBatch(turns[part], informed[part], advantages[part], weight, denominator) for part in parts]
+        if self._only_advantages_matter(weight):
+            episodes = [each if any(each.advantages) else replace(each, turns=[], informed=[]) for each in episodes]
+        batches = [
+            MicroBatch(list(episodes[at : at + size]), weight, denominator) for at in range(0, len(episodes), size)
+        ]
         for batch in batches:
             self._score_ahead(batch)
         return batches
 
-    def _only_advantages_matter(self) -> bool:
+    def _only_advantages_matter(self, weight: float) -> bool:
         """Whether an episode with no advantage adds nothing to the gradient, not even through a mean or a quantile."""
         args = self.args
-        other_terms = args.beta or args.entropy_coef or args.use_adaptive_entropy or self.aux_loss
+        taught = weight < 1 and args.distillation_mode != "reweight"
+        other_terms = taught or args.beta or args.entropy_coef or args.use_adaptive_entropy or self.aux_loss
         return not other_terms and args.loss_type != "bnpo" and args.top_entropy_quantile == 1
 
     def _score_ahead(self, batch: MicroBatch) -> None:
-        """All that needs other weights than those at the time of the micro-batch's forward pass."""
-        args, policy = self.args, Weights(self.policy)
-        packing = None
-        if reused := args.gradient_accumulation_steps % args.micro_batches_per_generation:
-            packing = self._packing(self.policy, batch.turns, [] if self.base_teacher else batch.informed)
-            with self.meter.phase("reference"):
-                batch.old = self._logprobs(policy, batch.turns, packing)
+        """All that cannot wait for the micro-batch's forward pass."""
+        args = self.args
+        reused = args.gradient_accumulation_steps % args.micro_batches_per_generation
         # ZeRO-3 would lose count of its hooks if a pass came between a forward and its backward.
-        if batch.informed and (self.base_teacher or reused or args.is_sharded):
-            with self.meter.phase("teacher"):
-                teacher = self.base_teacher or policy
-                batch.teacher = self._logprobs(teacher, batch.informed, packing if teacher is policy else None)
-        if self.reference:
+        teach_now = batch.weight < 1 and (reused or args.is_sharded)
+        packing = None
+        if reused or (teach_now and self._top_k(batch)):
+            packing = self._packing(self.policy, *self._views(batch))
             with self.meter.phase("reference"):
-                batch.reference = self._logprobs(self.reference, batch.turns)
+                scores = self._score(Weights(self.policy), batch.turns, packing, self._top_k(batch))[0]
+            batch.old, batch.support = scores.logprobs if reused else None, scores.support
+        if teach_now:
+            self._teach(batch, packing)
+        if self.frozen.reference:
+            with self.meter.phase("reference"):
+                batch.reference = self._score(self.frozen.reference, batch.turns)[0].logprobs.to(args.device)
 
-    def forward(self, batch: MicroBatch) -> tuple[Scores, dict[str, Any]]:
-        """The student's scores, and the inputs of `GRPOTrainer._compute_loss`."""
-        pending = batch.informed if batch.teacher is None else []
-        packing = self._packing(self.policy, batch.turns, pending)
-        extras = {"output_router_logits": True} if self.aux_loss else {}
+    def forward(self, batch: MicroBatch, accumulation: int) -> tuple[Scores, dict[str, Any], Tensor | float]:
+        """The student's scores, the inputs of `GRPOTrainer._compute_loss`, and what to add to its result."""
+        args = self.args
+        packing = self._packing(self.policy, *self._views(batch))
+        support = self._top_k(batch) if batch.support is None else batch.support
         with self.autocast():
-            scores = score(self.wrapped(), self.policy, batch.turns, packing, **extras)
-        teacher = batch.teacher
-        if pending:  # the live teacher reads the student's history from the pass just made
-            with self.meter.phase("teacher"):
-                teacher = self._logprobs(Weights(self.policy), pending, packing)
+            scores = score(self.wrapped(), self.policy, batch.turns, packing, support)
+        if batch.weight < 1 and batch.teacher is None:
+            batch.support = scores.support
+            self._teach(batch, packing)
 
         device = scores.logprobs.device
-        mask = token_weights(batch.turns, per_turn=self.args.loss_type == "turn").to(device)
+        mask = token_weights(batch.turns, per_turn=args.loss_type == "turn").to(device)
         self.meter.add("entropy", scores.entropies[mask > 0].sum().item(), (mask > 0).sum().item())
-        advantages = batch.advantages
-        if teacher is not None:
-            gap = teacher - (scores.logprobs.detach() if batch.old is None else batch.old)
-            advantages = token_advantages(advantages, gap, batch.weight, self.args.sdpo_clip)
-            gaps = gap[mask > 0]
-            self.meter.add("teacher/gap", gaps.sum().item(), len(gaps))
-            self.meter.add("teacher/clipped_rate", (gaps.abs() > self.args.sdpo_clip).sum().item(), len(gaps))
-        return scores, {
+        advantages = by_token(batch.turns, [episode.advantages for episode in batch.episodes]).to(device)
+        distillation: Tensor | float = 0.0
+        if batch.teacher is not None:
+            gap = batch.teacher - (scores.logprobs.detach() if batch.old is None else batch.old)
+            self.diagnostics.observe(batch.episodes, gap[mask > 0])
+            if scores.support_logprobs is not None and batch.teacher_on_support is not None:
+                each = divergence(scores.support_logprobs, batch.teacher_on_support, args.distillation_alpha)
+                self.meter.add("teacher/divergence", each.sum().item(), len(each))
+                shares = self._shares(mask, batch.denominator, accumulation)[mask > 0]
+                advantages, distillation = batch.weight * advantages, (1 - batch.weight) * (each * shares).sum()
+            elif args.distillation_mode == "reweight":
+                advantages = reweighted(advantages, gap, batch.weight)
+            else:
+                advantages = blended(advantages, gap, batch.weight, args.sdpo_clip)
+        inputs = {
             # TRL is handed the log-probs, so these ids only give it the shape.
             "prompt_ids": mask[:, :0],
             "prompt_mask": mask[:, :0],
@@ -128,10 +112,53 @@ class Objective:
             "num_items_in_batch": batch.denominator,
             "old_per_token_logps": batch.old,
             "ref_per_token_logps": batch.reference,
-            **({"sampling_per_token_logps": sampled_logprobs(batch.turns).to(device)} if self.args.use_vllm else {}),
+            **({"sampling_per_token_logps": sampled_logprobs(batch.turns).to(device)} if args.use_vllm else {}),
         }
+        return scores, inputs, distillation
 
-    def _packing(self, model: Any, *views: Episodes) -> PlainRows | TokenTree:
+    def _shares(self, mask: Tensor, denominator: Tensor, accumulation: int) -> Tensor:
+        """Each token's weight in TRL's loss, which takes no term of its own."""
+        args, episodes = self.args, len(mask)
+        divisors: dict[str, Any] = {
+            **dict.fromkeys(["grpo", "sapo"], mask.sum(1, keepdim=True).clamp(min=1) * episodes),
+            "bnpo": mask.sum().clamp(min=1),
+            "dr_grpo": episodes * args.max_completion_length,
+            "luspo": episodes,
+        }
+        of_whole_batch = denominator.clamp(min=1) / args.world_size / args.steps_per_generation
+        return mask / divisors.get(args.loss_type, of_whole_batch) / accumulation
+
+    def _teach(self, batch: MicroBatch, students: Packing | None) -> None:
+        """`students` is the policy's last pass, from which the policy as teacher reads the student's history."""
+        device, results = self.args.device, []
+        with self.meter.phase("teacher"):
+            for share, weights in self.frozen.teachers:
+                packing = students if weights is self.frozen.live else None
+                results.append((share, *self._score(weights, batch.informed, packing, batch.support)))
+            scores = results[0][1]
+            batch.teacher, on_support = scores.logprobs.to(device), scores.support_logprobs
+            if len(results) > 1:
+                drawn = [[turn.reply[at]] for turns in batch.turns for turn in turns for at in turn.trained]
+                ids = torch.tensor(drawn, dtype=torch.long, device=device).view(-1, 1)
+                ids = ids if batch.support is None else torch.cat([ids, batch.support], 1)
+                parts = [(share, head, each.hidden) for share, each, head in results]
+                with self.autocast():
+                    mixed = blend(parts, ids, self.args.temperature)
+                trained = token_weights(batch.turns, per_turn=False).to(device) > 0
+                batch.teacher = batch.teacher.masked_scatter(trained, mixed[:, 0])
+                on_support = None if batch.support is None else mixed[:, 1:]
+            batch.teacher_on_support = None if on_support is None else on_support.to(device)
+
+    def _top_k(self, batch: MicroBatch) -> int | None:
+        wanted = batch.weight < 1 and self.args.distillation_mode == "topk_logits"
+        return min(self.args.distillation_topk, self.policy.config.get_text_config().vocab_size) if wanted else None
+
+    def _views(self, batch: MicroBatch) -> list[Episodes]:
+        """All that the policy's own weights have yet to score."""
+        teaches = batch.teacher is None and any(weights is self.frozen.live for _, weights in self.frozen.teachers)
+        return [batch.turns, *([batch.informed] if teaches else [])]
+
+    def _packing(self, model: Any, *views: Episodes) -> Packing:
         if self.args.token_tree and self.aux_loss:
             say_once(
                 "The update uses plain rows, since the router loss counts every token. Set router_aux_loss_coef: 0."
@@ -141,9 +168,11 @@ class Objective:
         return PlainRows(self.args.pad_to_multiple_of, self.aux_loss)
 
     @torch.no_grad()
-    def _logprobs(self, weights: Weights, episodes: Episodes, packing: PlainRows | TokenTree | None = None) -> Tensor:
+    def _score(
+        self, weights: Weights, episodes: Episodes, packing: Packing | None = None, support: Tensor | int | None = None
+    ) -> tuple[Scores, Head]:
         sharded = is_sharded(weights.model)
         with weights.in_use() as model, self.autocast(), nullcontext() if sharded else outside_zero3():
             packing = packing or self._packing(model, episodes)
-            scores = score(self.wrapped() if sharded else model, model, episodes, packing)
-        return scores.logprobs.to(self.args.device)
+            scores = score(self.wrapped() if sharded else model, model, episodes, packing, support)
+            return scores, Head.of(causal_lm(model))

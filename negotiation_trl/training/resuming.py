@@ -16,7 +16,7 @@ from ..players.loading import load_weights
 from ..terminal import say_once
 from . import checkpoints
 from .config import changed
-from .objective import MicroBatch
+from .micro_batch import MicroBatch
 from .run_folder import RunFolder
 from .termination import Termination
 

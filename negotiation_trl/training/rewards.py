@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from accelerate.utils import gather_object
-from torch import Tensor
 
 from ..rollout.play import Episode
-from .advantages import group_advantages, nan_std, total_rewards
+from .advantages import Credit, group_advantages, nan_std, total_rewards, turn_advantages
 
 
 def game(episodes: list[dict[str, Any]], **kwargs: Any) -> list[float | None]:
@@ -17,8 +16,8 @@ def game(episodes: list[dict[str, Any]], **kwargs: Any) -> list[float | None]:
 
 def advantages_of(
     trainer: Any, rows: Sequence[dict[str, Any]], episodes: Sequence[Episode], records: Sequence[dict[str, Any]]
-) -> tuple[Tensor, dict[str, float]]:
-    """Given this rank's episodes, the advantages of all ranks', and TRL's metrics of the rewards."""
+) -> tuple[list[list[float]], dict[str, float]]:
+    """Given this rank's episodes, the advantage of each turn of all ranks', and TRL's metrics of the rewards."""
     prompts, completions = map(list, zip(*(episode.transcript() for episode in episodes), strict=True))
     ids = [[id_ for turn in episode.turns for id_ in turn.reply] for episode in episodes]
     inputs = [{**row, "episodes": record} for row, record in zip(rows, records, strict=True)]
@@ -41,7 +40,15 @@ def advantages_of(
         trainer._logs["completion"].extend(gather_object(completions))
         trainer._logs["advantages"].extend(advantages.tolist())
     _flush_what_the_functions_logged(trainer)
-    return advantages, {name: value.item() for name, value in metrics.items()}
+
+    played = gather_object([[*zip(e.step_rewards, (len(t.reply) for t in e.turns), strict=True)] for e in episodes])
+    by_turn = advantages[:, None].expand(-1, max(map(len, played)))
+    shaped = args.credit != Credit() or any(reward for turns in played for reward, _ in turns[:-1])
+    if shaped and args.multi_objective_aggregation == "sum_then_normalize":
+        returns = [args.credit.returns(*each, args.max_turns) for each in zip(total.tolist(), played, strict=True)]
+        by_turn = turn_advantages(returns, size, args.scale_rewards)
+    each_turn = [row[: len(turns)] for row, turns in zip(by_turn.tolist(), played, strict=True)]
+    return each_turn, {name: value.item() for name, value in metrics.items()}
 
 
 def _flush_what_the_functions_logged(trainer: Any) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from transformers.integrations import deepspeed as integration
 from trl.models.utils import add_hooks, remove_hooks
+from trl.trainer.utils import maybe_gather_lm_head_ctx
 
 
 def is_sharded(model: Any) -> bool:
@@ -19,6 +20,11 @@ def gathered(parameters: Iterable[Any], writer: int | None = None) -> AbstractCo
     import deepspeed
 
     return deepspeed.zero.GatheredParameters(sharded, modifier_rank=writer)
+
+
+def head_gathered(*parameters: Any) -> AbstractContextManager[Any]:
+    """As `gathered`, but safe in the middle of a pass, which may hold a tied weight already."""
+    return maybe_gather_lm_head_ctx(*(each for each in parameters if hasattr(each, "ds_id")))
 
 
 @contextmanager

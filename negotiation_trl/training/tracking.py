@@ -70,5 +70,7 @@ class Tracking(WandbCallback):
 def run_group(model: Any, args: NegotiationConfig) -> str:
     """Such as Qwen3.5-9B-lora-sdpo-live-lr3e-05."""
     name = Path(args._given.get("model_name_or_path") or model.config.name_or_path or model.config.model_type).name
-    method = f"sdpo-{args.teacher_model_kind}" if args.uses_teacher else "grpo"
+    method = "grpo"
+    if args.uses_teacher:
+        method = f"sdpo-{args.teacher_model_kind}-{args.distillation_mode}".removesuffix("-sampled_token")
     return f"{name}{'-lora' * hasattr(model, 'peft_config')}-{method}-lr{args.learning_rate:g}"

@@ -1,11 +1,11 @@
 """The trainer's loss and gradient, against slow direct computations and against stock TRL."""
 
-import copy
 import statistics
 
 import pytest
 import torch
 from datasets import Dataset
+from losses import Snapshot, informed_context, last_loss, train
 from models import GradientSpy, Recording, direct_logprobs, gradient_of, relative_error
 from peft import LoraConfig
 from support import lines
@@ -18,26 +18,6 @@ from negotiation_trl.training.config import LOSS_TYPES
 from negotiation_trl.training.scoring import TokenTree, score
 
 GROUP = 4
-
-
-def train(make_trainer, **settings):
-    spy = GradientSpy()
-    callbacks = [spy, *settings.pop("callbacks", [])]
-    trainer = make_trainer(trainer_class=Recording, callbacks=callbacks, max_grad_norm=0, **settings)
-    trainer.train()
-    return trainer, spy.steps[-1]
-
-
-def last_loss(trainer):
-    return lines(f"{trainer.args.output_dir}/metrics.jsonl")[-1]["loss"]
-
-
-def informed_context(tokenizer, episode, turn_number, feedback, position):
-    """Splice the feedback in before the end of a user message, by ids alone."""
-    turns = episode.turns
-    cut = len(turns[turn_number if position == "turn" else 0].context) - 2  # before <|end|><|assistant|>
-    context = turns[turn_number].context
-    return context[:cut] + tuple(tokenizer.encode(f"\n\n{feedback}")) + context[cut:]
 
 
 def direct_loss(model, teacher, episodes, args, weight):
@@ -63,11 +43,6 @@ def direct_loss(model, teacher, episodes, args, weight):
                 tokens += len(student)
     denominator = len(groups) if args.loss_type == "turn" else tokens
     return value.item() / denominator, loss / denominator
-
-
-class Snapshot(GradientSpy):
-    def on_step_begin(self, args, state, control, model, **kwargs):
-        self.state = copy.deepcopy(model.state_dict())
 
 
 @pytest.mark.parametrize(

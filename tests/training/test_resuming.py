@@ -45,8 +45,19 @@ class At(TrainerCallback):
         {"steps_per_generation": 3, "gradient_accumulation_steps": 2},
         {"beta": 0.1, "sync_ref_model": True, "ref_model_sync_steps": 1},
         {"use_adaptive_entropy": True, "entropy_coef": 0.01, "entropy_target": 5.0},
+        {"teacher_model_kind": "ema", "distillation_mode": "topk_logits", "num_iterations": 2, "turn_cost": 0.1},
+        {"teacher_model_kind": "ema", "teacher_update_rate": 0.5, "peft_config": lora(), "learning_rate": 1e-2},
     ],
-    ids=["unlogged metrics", "lora with dropout", "reused batch", "half-used batch", "synced reference", "entropy"],
+    ids=[
+        "unlogged metrics",
+        "lora with dropout",
+        "reused batch",
+        "half-used batch",
+        "synced reference",
+        "entropy",
+        "ema and top-k",
+        "ema of adapters",
+    ],
 )
 def test_a_resumed_run_ends_as_an_unbroken_one(make_trainer, settings):
     unbroken = make_trainer(**SAVING | settings)

@@ -23,7 +23,7 @@ from negotiation_trl.game.episode_log import replay, verdict
 from negotiation_trl.players.folders import read_record
 from negotiation_trl.players.loading import load_tokenizer
 from negotiation_trl.protocols import Unavailable
-from negotiation_trl.training.advantages import lambda_at
+from negotiation_trl.training.distillation import lambda_at
 from negotiation_trl.training.teacher import teacher_turns
 
 

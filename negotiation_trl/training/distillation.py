@@ -1,0 +1,41 @@
+"""The three ways in which the teacher's log-probs enter the loss, as pure functions of tensors."""
+
+import math
+
+import torch
+from torch import Tensor
+
+REWEIGHT_BOUNDS = (0.8, 1.2)
+
+
+def lambda_at(step: int, start: float, final: float, steps: int) -> float:
+    """λ after `step` optimizer steps."""
+    return final if step >= steps else start + (final - start) * step / steps
+
+
+def blended(group: Tensor, gap: Tensor, weight: float, clip: float) -> Tensor:
+    """λ · A_group + (1 − λ) · A_teach. `gap` is the teacher's log-prob of a token less the student's."""
+    return weight * group + (1 - weight) * gap.clamp(-clip, clip)
+
+
+def reweighted(group: Tensor, gap: Tensor, weight: float) -> Tensor:
+    """The teacher moves the size of a token's credit, and never its sign."""
+    return group * (weight + (1 - weight) * (group.sign() * gap).exp().clamp(*REWEIGHT_BOUNDS))
+
+
+def divergence(student: Tensor, teacher: Tensor, alpha: float) -> Tensor:
+    """From (tokens, k) log-probs of the same ids to (tokens,), with one more bucket for all other ids."""
+    p, q = _with_tail(student), _with_tail(teacher)
+    if alpha in (0, 1):
+        return _kl(p, q) if alpha else _kl(q, p)
+    mixture = torch.logaddexp(p + math.log(1 - alpha), q + math.log(alpha))
+    return (1 - alpha) * _kl(p, mixture) + alpha * _kl(q, mixture)
+
+
+def _with_tail(logprobs: Tensor) -> Tensor:
+    head = logprobs.logsumexp(-1, keepdim=True).clamp(max=-1e-7)
+    return torch.cat([logprobs, (-head.expm1()).log()], -1)
+
+
+def _kl(p: Tensor, q: Tensor) -> Tensor:
+    return (p.exp() * (p - q)).sum(-1)
