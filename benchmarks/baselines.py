@@ -4,11 +4,11 @@ import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from learning_report import BASELINES
+
 from negotiation_trl import evaluate
 from negotiation_trl.game.prompts import PERSONAS
 from negotiation_trl.terminal import exit_on_input_error
-
-BUYERS = ["scripted:naive", "scripted", "scripted:tuned", "scripted:oracle"]
 
 
 def main() -> None:
@@ -17,7 +17,7 @@ def main() -> None:
     catalog = parser.parse_args().catalog
 
     rows = [["Buyer", *PERSONAS], ["---"] * (len(PERSONAS) + 1)]
-    for buyer in BUYERS:
+    for buyer in BASELINES:
         rows.append([f"`{buyer}`"])
         for persona in PERSONAS:
             with TemporaryDirectory() as folder:

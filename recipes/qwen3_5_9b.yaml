@@ -22,6 +22,7 @@ max_steps: 60
 num_generations: 8
 per_device_train_batch_size: 8 # a whole group, so that its opening is computed once
 gradient_accumulation_steps: 16 # 16 products a step on one GPU; divide it by the number of GPUs
+generation_batch_size: 64 # played at once, by all GPUs together; with several, 128 is faster
 loss_type: turn
 learning_rate: 3.0e-6
 adam_beta1: 0.9
@@ -40,6 +41,6 @@ sdpo_lambda_final: 0.5
 sdpo_lambda_steps: 20
 
 num_generations_eval: 4
-per_device_eval_batch_size: 128
+per_device_eval_batch_size: 64
 save_steps: 10
 save_total_limit: 2 # each is about 145 GB

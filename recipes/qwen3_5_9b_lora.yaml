@@ -19,6 +19,7 @@ max_steps: 60
 num_generations: 8
 per_device_train_batch_size: 8 # a whole group, so that its opening is computed once
 gradient_accumulation_steps: 16 # 16 products a step on one GPU; divide it by the number of GPUs
+generation_batch_size: 64 # played at once, by all GPUs together; with several, 128 is faster
 loss_type: turn
 learning_rate: 3.0e-5
 adam_beta2: 0.95
@@ -31,5 +32,5 @@ use_liger_kernel: true # needs the `liger` extra; off where there is no GPU
 teacher_model_kind: live # `base` is steadier, and costs no memory
 
 num_generations_eval: 4
-per_device_eval_batch_size: 128
+per_device_eval_batch_size: 64
 save_steps: 10

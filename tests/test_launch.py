@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from launching import STEPS, free_port, launch, start
-from models import image_text_checkpoint, relative_error, weights_of
+from models import byte_tokenizer, image_text_checkpoint, random_model, relative_error, weights_of
 from support import ROOT, lines, run_command
 
 from negotiation_trl.players.loading import load_weights
@@ -48,6 +48,18 @@ def test_two_machines_make_the_same_update_as_one_process(one_process, tmp_path)
     with ThreadPoolExecutor(2) as machines:
         folder, _ = machines.map(machine, range(2))
     assert_same_run(folder, one_process)
+
+
+def test_machines_that_share_no_folder_are_told_so_before_a_step(tmp_path):
+    meeting = f"--main_process_ip 127.0.0.1 --main_process_port {free_port()}"
+
+    def machine(rank):
+        return start("multi_node", 2, tmp_path / f"run{rank}", STEPS, launcher=f"{meeting} --machine_rank {rank}")
+
+    with ThreadPoolExecutor(2) as machines:
+        assert all(
+            "Put `output_dir` on a shared file system" in each.stderr for each in machines.map(machine, range(2))
+        )
 
 
 def test_qwen3_5_under_zero3_makes_the_update_of_one_process_though_the_ranks_trees_differ(tmp_path):
@@ -104,13 +116,18 @@ self._compute_loss = lambda *args: compute_loss(*args) + (torch.inf if bad() els
 """
 
 
-@pytest.mark.parametrize("config", ["zero2_offload_cpu", "zero3_offload"])
-def test_in_bf16_a_bad_loss_on_one_rank_is_skipped_and_the_run_goes_on(tmp_path, config):
-    flags = f"{STEPS} --bf16 true --dtype bfloat16 --max_turns 2"
-    folder = launch(config, 2, tmp_path / "run", flags, before=ONE_BAD_LOSS, launcher="--mixed_precision bf16")
-    assert [(line["step"], line["signal"]) for line in lines(folder / "health.jsonl")] == [(1, "non_finite")]
-    initial, final = (weights_of(load_weights(str(each), dtype=torch.bfloat16)).float() for each in ("tiny", folder))
-    assert 0 < relative_error(final, initial) < 0.05
+def test_in_bf16_a_bad_loss_on_one_rank_is_skipped_and_a_weight_used_twice_gets_its_whole_gradient(tmp_path):
+    model = random_model(tie_word_embeddings=True).bfloat16()
+    for part in (model, byte_tokenizer()):
+        part.save_pretrained(tmp_path / "tied")
+    flags = f"{STEPS} --model_name_or_path {tmp_path / 'tied'} --prompts brief --max_completion_length 6"
+    flags, norms = f"{flags} --bf16 true --dtype bfloat16", []
+    for config in ("zero2_offload_cpu", "zero3_offload"):
+        folder = launch(config, 2, tmp_path / config, flags, before=ONE_BAD_LOSS, launcher="--mixed_precision bf16")
+        assert [(line["step"], line["signal"]) for line in lines(folder / "health.jsonl")] == [(1, "non_finite")]
+        assert 0 < relative_error(merged_weights(folder).float(), weights_of(model).float()) < 0.05
+        norms.append(lines(folder / "metrics.jsonl")[1]["grad_norm"])
+    assert norms[0] == pytest.approx(norms[1], rel=0.02)
 
 
 def test_the_health_callback_catches_the_live_teachers_collapse_and_saves(tmp_path):
@@ -177,3 +194,26 @@ for attempt in range(8):
 def test_a_rank_that_exits_right_after_a_collective_does_not_abort(tmp_path):
     result = run_command("python", "-c", EXITS, tmp_path)
     assert result.returncode == 0, result.stderr[-4000:]
+
+
+def test_the_learning_study_tunes_on_validation_tests_once_and_carries_on(tmp_path):
+    rows = [f"Lamp,{100 + 10 * number},{40 + number}" for number in range(24)]
+    (tmp_path / "lamps.csv").write_text("\n".join(["title,list_price,cost", *rows]))
+    study = [
+        "python",
+        "benchmarks/learning.py",
+        "--output-dir",
+        tmp_path / "study",
+        "--catalog",
+        tmp_path / "lamps.csv",
+    ]
+    study += ["--arms", "topk", "--seeds", 1, "--steps", 2, "--validation_size", 2, "--gradient_accumulation_steps", 1]
+    tuned = run_command(*study, "--tune-only")
+    assert tuned.stdout.count("| topk |") == 3, tuned.stderr[-4000:]
+    assert not (tmp_path / "study" / "test").exists()
+    finished = run_command(*study)
+    assert finished.returncode == 0, finished.stderr[-4000:]
+    assert "tune/" not in finished.stdout
+    reward = json.loads((tmp_path / "study/test/topk-1/neutral/eval.json").read_text())["metrics"]["reward"]["mean"]
+    assert f"| topk | {reward:.3f} [" in (tmp_path / "study" / "results.md").read_text()
+    assert "teacher/gap" in (tmp_path / "study" / "curves.svg").read_text()

@@ -12,6 +12,7 @@ from ..files import library_versions
 from .config import NegotiationConfig
 from .progress import held_out_logs, held_out_table
 
+TAG = "negotiation-trl"
 # Where a run was kept and whom it reported to are no part of its recipe.
 _UNPUBLISHED = re.compile(r"hub_|push_to_hub|report_to|run_name|.*output_dir|resume_from|vllm_server|log_completions")
 
@@ -23,7 +24,7 @@ def model_card(name: str, model: Any, args: NegotiationConfig, steps: int, tags:
         base_model=base if re.fullmatch(r"[\w.-]+/[\w.-]+", base) and not Path(base).exists() else None,
         library_name="peft" if hasattr(model, "peft_config") else "transformers",
         pipeline_tag="text-generation",
-        tags=["negotiation-trl", "trl", "grpo", *["sdpo"] * args.uses_teacher, *tags],
+        tags=[TAG, "trl", "grpo", *["sdpo"] * args.uses_teacher, *tags],
     )
     recipe = yaml.safe_dump(_without_places({k: v for k, v in settings.items() if not _UNPUBLISHED.match(k)}), None)
     fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", recipe)))

@@ -14,7 +14,7 @@ from trl import GRPOTrainer
 
 from ..terminal import say_once
 from .checkpoints import UNNEEDED
-from .model_card import model_card
+from .model_card import TAG, model_card
 
 # Not the logs, which hold the catalogue's secret costs, nor training_args.bin, which holds `hub_token`.
 MODEL_FILES = [
@@ -51,7 +51,11 @@ class PublishingTrainer(GRPOTrainer):
             card = model_card(
                 name, self.model, self.args, self.state.global_step, [tags] if isinstance(tags, str) else tags or []
             )
-            (folder / "README.md").write_text(card, encoding="utf-8")
+            path = folder / "README.md"
+            if path.exists() and f"\n- {TAG}\n".encode() not in path.read_bytes():
+                say_once(f"{path} is your own, so it stays in place of the model card.")
+            else:
+                path.write_text(card, encoding="utf-8", newline="\n")
 
     def push_to_hub(
         self,

@@ -60,3 +60,10 @@ def test_the_hub_hears_nothing_unless_asked(recipe, hub, monkeypatch):
     monkeypatch.setattr("trl.trainer.base_trainer.send_telemetry", lambda **report: hub.requests.append(report))
     recipe(f"{SAVING} --warm_start_steps 1")
     assert hub.requests == []
+
+
+def test_a_readme_of_the_users_own_is_not_written_over(recipe, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "README.md").write_text("Mine")
+    recipe(f"{SAVING} --max_steps 1")
+    assert (tmp_path / "out" / "README.md").read_text() == "Mine"

@@ -1,0 +1,138 @@
+"""Does the self-teacher help? Tunes, trains and tests each arm through the product's own commands.
+
+Stop it at any time, and run it again to carry on. Flags that it does not know go to every training run.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import learning_report
+from learning_report import BASELINES, CONDITIONS, START
+
+from negotiation_trl.errors import InputError
+from negotiation_trl.files import read_json, read_json_lines, read_yaml_mapping, write_json
+from negotiation_trl.terminal import exit_on_input_error
+
+RECIPES = Path(__file__).parent.parent / "recipes"
+Settings = dict[str, Any]
+ARMS: dict[str, Settings] = {
+    "grpo": {},
+    "live": {"teacher_model_kind": "live"},
+    "base": {"teacher_model_kind": "base"},
+    "reweight": {"teacher_model_kind": "base", "distillation_mode": "reweight"},
+    "topk": {"teacher_model_kind": "base", "distillation_mode": "topk_logits", "distillation_alpha": 0.5},
+}
+TUNING_SEED = 0  # the runs that count have seeds from 1
+
+
+def trials(arm: str, learning_rate: float) -> list[Settings]:
+    """Three for every arm. One with a teacher spends one of them on λ."""
+    choices = [(1, 0.9, 0.9), (0.5, 0.9, 0.9), (1, 0.9, 0.5)] if ARMS[arm] else [(1, 1, 1), (0.5, 1, 1), (2, 1, 1)]
+    return [
+        ARMS[arm] | {"learning_rate": learning_rate * factor, "sdpo_lambda": first, "sdpo_lambda_final": last}
+        for factor, first, last in choices
+    ]
+
+
+@dataclass(frozen=True)
+class Study:
+    folder: Path
+    recipe: Path
+    catalog: str
+    flags: Sequence[str]
+    workers: int
+
+    def train(self, name: str, settings: Settings) -> None:
+        run = self.folder / name
+        if not (run / "done").exists():
+            start = (
+                "resume_from_checkpoint" if any(run.glob("checkpoint-*/checkpoint.json")) else "overwrite_output_dir"
+            )
+            # A run that collapses must go on, so that every arm plays as many episodes.
+            settings = settings | {"config": self.recipe, "output_dir": run, "health_patience": 0, start: "true"}
+            self._run(name, [RECIPES / "sdpo.py", *self.flags], settings)
+            (run / "done").touch()
+
+    def test(self, name: str, buyer: str | Path, condition: str) -> None:
+        output = self.folder / "test" / name / condition
+        if not (output / "eval.json").exists():
+            settings = {"buyer": buyer, "seller": "scripted", "output-dir": output, **CONDITIONS[condition]}
+            self._run(f"test/{name}/{condition}", ["-m", "negotiation_trl", "eval"], settings)
+
+    def validation_reward(self, name: str) -> float:
+        *_, (_, last) = read_json_lines(self.folder / name / "eval_metrics.jsonl")
+        return last["eval_reward"]
+
+    def each(self, job: Any, arguments: Iterable[tuple[Any, ...]]) -> None:
+        with ThreadPoolExecutor(self.workers) as pool:
+            list(pool.map(lambda given: job(*given), arguments))
+
+    def _run(self, name: str, program: list[Any], settings: Settings) -> None:
+        print(name, flush=True)
+        log = self.folder / f"{name}.log"
+        log.parent.mkdir(parents=True, exist_ok=True)
+        flags = [part for key, value in (settings | {"catalog": self.catalog}).items() for part in (f"--{key}", value)]
+        threads = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // self.workers))}
+        with log.open("a") as file:
+            command = [sys.executable, *map(str, program + flags)]
+            if subprocess.run(command, stdout=file, stderr=file, env=os.environ | threads).returncode:
+                raise InputError(f"{name} did not finish. See {log}, and run the study again to carry on.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--output-dir", type=Path, default=Path("runs/learning"))
+    parser.add_argument("--config", type=Path, default=RECIPES / "tiny_study.yaml")
+    parser.add_argument("--catalog", default="amazon")
+    parser.add_argument("--arms", nargs="+", choices=list(ARMS), default=list(ARMS))
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=80)
+    parser.add_argument("--workers", type=int, default=2, help="runs at a time (2)")
+    parser.add_argument("--tune-only", action="store_true", help="stop before anything sees the test split")
+    args, flags = parser.parse_known_args()
+    recipe, flags = read_yaml_mapping(args.config), ["--max_steps", str(args.steps), *flags]
+    if not recipe.get("validation_size"):
+        raise InputError(f"{args.config} has no `validation_size`, so tuning would see the test split. Set one.")
+    study = Study(args.output_dir, args.config, args.catalog, flags, args.workers)
+    _claim(study.folder, {"format_version": 1, "recipe": recipe, "catalog": args.catalog, "flags": flags})
+
+    tried = {
+        arm: {f"tune/{arm}-{n}": each for n, each in enumerate(trials(arm, recipe["learning_rate"]))}
+        for arm in args.arms
+    }
+    study.each(
+        study.train, [(name, each | {"seed": TUNING_SEED}) for arm in tried.values() for name, each in arm.items()]
+    )
+    rewards = {name: study.validation_reward(name) for arm in tried.values() for name in arm}
+    print(learning_report.tuning_table(tried, rewards))
+    if args.tune_only:
+        return
+
+    best = {arm: runs[max(runs, key=rewards.__getitem__)] for arm, runs in tried.items()}
+    runs = {f"{arm}-{seed}": best[arm] | {"seed": seed} for seed in range(1, args.seeds + 1) for arm in args.arms}
+    study.each(study.train, [(f"train/{name}", settings) for name, settings in runs.items()])
+    warmed = study.folder / "train" / next(iter(runs)) / "warm_start"
+    buyers = {name: study.folder / "train" / name for name in runs} | {name: name for name in BASELINES}
+    buyers[START] = warmed if warmed.exists() else recipe["model_name_or_path"]
+    conditions = {name: [each for each in CONDITIONS if each != "greedy" or name not in BASELINES] for name in buyers}
+    study.each(study.test, [(name, buyer, each) for name, buyer in buyers.items() for each in conditions[name]])
+    print(learning_report.write(study.folder, args.arms, args.seeds))
+
+
+def _claim(folder: Path, settings: Settings) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if (folder / "study.json").exists() and read_json(folder / "study.json") != settings:
+        raise InputError(f"{folder} holds a study with another recipe or other flags. Choose another --output-dir.")
+    write_json(folder / "study.json", settings)
+
+
+if __name__ == "__main__":
+    with exit_on_input_error():
+        main()
