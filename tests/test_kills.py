@@ -2,7 +2,10 @@
 
 import pytest
 from launching import STEPS, launch, start
+from models import relative_error, weights_of
 from support import lines
+
+from negotiation_trl.players.loading import load_weights
 
 pytestmark = pytest.mark.slow
 # Two steps an epoch, so that the run is resumed in its second.
@@ -61,3 +64,12 @@ def test_sigterm_to_one_rank_makes_all_save_and_exit(run, tmp_path):
     assert "exitcode: 143" in start("multi_gpu", 2, folder, flags, before=TERMINATE_ONE_RANK).stderr
     assert [path.name for path in folder.glob("checkpoint-*")] == ["checkpoint-3"]
     assert_identical(launch("multi_gpu", 2, folder, f"{flags} --resume_from_checkpoint true"), unbroken)
+
+
+def test_a_run_of_two_plain_ranks_carries_on_with_one(run, tmp_path):
+    flags = f"{run} --teacher_model_kind ema --save_total_limit 5 --adam_epsilon 1e-3"
+    two = launch("multi_gpu", 2, tmp_path / "two", flags)
+    one = launch("cpu", 1, tmp_path / "one", f"{flags} --resume_from_checkpoint {two / 'checkpoint-3'}")
+    assert lines(one / "episodes.jsonl") == lines(two / "episodes.jsonl")
+    saved, expected, actual = (weights_of(load_weights(str(each))) for each in (two / "checkpoint-3", two, one))
+    assert relative_error(actual - saved, expected - saved) < 1e-3

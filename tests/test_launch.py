@@ -143,6 +143,14 @@ def test_the_health_callback_catches_the_live_teachers_collapse_and_saves(tmp_pa
     assert (tmp_path / "run" / f"checkpoint-{stop['step']}" / "checkpoint.json").is_file()
 
 
+def test_the_9b_recipe_takes_a_step_with_its_own_hardware_file(tmp_path):
+    model = image_text_checkpoint(tmp_path / "qwen")
+    flags = f"--config recipes/qwen3_5_9b.yaml --model_name_or_path {model} --catalog demo --validation_size 1"
+    flags += " --max_steps 1 --gradient_accumulation_steps 1 --generation_batch_size 8 --max_completion_length 4"
+    folder = launch("zero2_offload", 1, tmp_path / "run", flags, launcher="--mixed_precision bf16")
+    assert lines(folder / "metrics.jsonl")[0]["grad_norm"] > 0
+
+
 def test_a_pretrained_model_takes_a_warm_start_and_a_step_under_deepspeed(tmp_path):
     flags = "--config recipes/smollm2_cpu.yaml --catalog demo --warm_start_steps 2 --max_steps 1 --validation_size 1"
     flags += " --gradient_accumulation_steps 1 --max_completion_length 16"

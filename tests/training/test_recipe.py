@@ -5,6 +5,7 @@ import shutil
 import pytest
 import torch
 import transformers
+from accelerate.commands.config import load_config_from_file
 from models import image_text_checkpoint, local_player, weights_of
 from support import CASES, LAMP, ROOT, lines, negotiate, play_out
 
@@ -92,6 +93,14 @@ def test_every_shipped_recipe_runs_a_step_on_a_small_model(recipe, tmp_path, cap
     recipe(f"--config {path} --model_name_or_path {model} --catalog demo {sizes} {servers}")
     assert [line["step"] for line in lines(tmp_path / "runs" / path.stem / "metrics.jsonl")] == [1]
     assert "held out       before  after" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("accelerate_configs/*.yaml")), ids=lambda path: path.name)
+def test_every_shipped_hardware_file_loads_and_deepspeed_offloads_its_optimizer(path):
+    config = load_config_from_file(str(path))
+    assert config.num_processes % config.num_machines == 0
+    if config.distributed_type == "DEEPSPEED":
+        assert config.deepspeed_config["offload_optimizer_device"] == "cpu"
 
 
 def test_without_an_output_folder_each_run_gets_a_new_one(recipe, tmp_path):
