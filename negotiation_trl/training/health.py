@@ -1,9 +1,10 @@
 """Warns when a run goes wrong, and stops it when it stays wrong. A run is measured against itself."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any, Literal
 
 import torch
@@ -12,14 +13,16 @@ from transformers import TrainerCallback
 from ..protocols import Tokens
 
 CHECK_EVERY = 128  # episodes; fewer would make the rates too noisy
+SMOOTHING = 5  # checks; the best single one is mostly luck
 SETBACK = 0.1  # in reward
 RANKED_PAIRS, NEAR_CHANCE = 500, 0.55
 _PHRASE = 4  # tokens
+_COUNTERS = ["episodes", "seen", "recent", "first", "best", "strikes", "warned", "ranked"]
 
 
 @dataclass(frozen=True)
 class Signal:
-    """`rise` and `fall` are counted from the run's best check; `loss` (a share) and `factor` from its first."""
+    """`rise` and `fall` are counted from the run's best stretch; `loss` (a share) and `factor` from its first check."""
 
     change: Literal["rise", "fall", "loss", "factor"]
     warn: float
@@ -55,26 +58,27 @@ class Health(TrainerCallback):
         """`alert` takes the level, the signal and a message."""
         self._patience, self._limits, self._alert = patience, limits, alert
         self.stopped: str | None = None  # the reason
-        self.load_state_dict({"episodes": 0, "seen": {}, "first": {}, "best": {}, "strikes": {}, "warned": []})
+        self._episodes = 0
+        self._seen: dict[str, list[float]] = {}  # since the last check
+        self._recent: dict[str, list[float]] = {}
+        self._first: dict[str, float] = {}
+        self._best: dict[str, float] = {}
+        self._strikes: dict[str, int] = {}
+        self._warned: dict[str, bool] = {}
+        self._ranked: list[float] = [0, 0]  # pairs that the teacher got right, and all
 
     def state_dict(self) -> dict[str, Any]:
-        counters = {"first": self._first, "best": self._best, "strikes": dict(self._strikes), "ranked": self._ranked}
-        return {"episodes": self._episodes, "seen": dict(self._seen), "warned": sorted(self._warned), **counters}
+        return {name: deepcopy(getattr(self, f"_{name}")) for name in _COUNTERS}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._episodes: int = state["episodes"]
-        self._seen: dict[str, list[float]] = defaultdict(list, state["seen"])
-        self._first: dict[str, float] = dict(state["first"])
-        self._best: dict[str, float] = dict(state["best"])
-        self._strikes: dict[str, int] = defaultdict(int, state["strikes"])
-        self._warned = set(state["warned"])
-        self._ranked: list[float] = list(state.get("ranked", [0, 0]))
+        for name in _COUNTERS:
+            setattr(self, f"_{name}", deepcopy(state[name]))
 
     def observe(self, values: Mapping[str, float | None], episodes: int) -> None:
         self._episodes += episodes
         for name, value in values.items():
             if value is not None:
-                self._seen[name].append(value)
+                self._seen.setdefault(name, []).append(value)
 
     def note_update(self, finite: bool) -> None:
         message = "The loss or the gradient was not finite, so the update was skipped"
@@ -97,10 +101,13 @@ class Health(TrainerCallback):
         control.should_training_stop |= bool(self.stopped)
 
     def _check(self, now: Mapping[str, float]) -> None:
+        lately = {}
         for name, value in now.items():
             self._first.setdefault(name, value)
-            self._best[name] = (max if SIGNALS[name].change == "fall" else min)(self._best.get(name, value), value)
-        gaining = "reward" in now and now["reward"] > max(self._first["reward"], self._best["reward"] - SETBACK)
+            self._recent[name] = [*self._recent.get(name, []), value][-SMOOTHING:]
+            lately[name] = mean = fmean(self._recent[name])
+            self._best[name] = (max if SIGNALS[name].change == "fall" else min)(self._best.get(name, mean), mean)
+        gaining = "reward" in now and lately["reward"] > max(self._first["reward"], self._best["reward"] - SETBACK)
         for name, value in now.items():
             signal = SIGNALS[name]
             limit = self._limits.get(name, signal.stop)
@@ -111,10 +118,10 @@ class Health(TrainerCallback):
             self._judge(name, message, change >= warn, change >= limit and not (signal.collapse and gaining))
 
     def _judge(self, name: str, message: str, worrying: bool, grave: bool) -> None:
-        if worrying and name not in self._warned:
+        if worrying and not self._warned.get(name):
             self._alert("warning", name, message)
-        (self._warned.add if worrying else self._warned.discard)(name)
-        self._strikes[name] = self._strikes[name] + 1 if grave else 0
+        self._warned[name] = worrying
+        self._strikes[name] = self._strikes.get(name, 0) + 1 if grave else 0
         if 0 < self._patience <= self._strikes[name] and not self.stopped:
             self.stopped = f"{message} That is {self._strikes[name]} checks in a row, so training stops."
             self._alert("stop", name, self.stopped)
@@ -123,7 +130,9 @@ class Health(TrainerCallback):
 def _change(signal: Signal, then: float, now: float) -> float:
     if signal.change == "factor":
         return max(now / then, then / now)
-    return (1 - now / then if then else 0.0) if signal.change == "loss" else abs(now - then)
+    if signal.change == "loss":
+        return 1 - now / then if then else 0.0
+    return now - then if signal.change == "rise" else then - now
 
 
 class FiniteUpdates(TrainerCallback):

@@ -51,7 +51,12 @@ def test_a_run_that_grows_terse_and_sure_while_it_gains_is_only_warned():
 
 
 def test_a_fall_is_counted_from_the_best_and_not_from_the_start():
-    assert watch([{"reward": -0.5}, {}, *[{"reward": -0.2}] * 3])[-1] == (5, "stop", "reward")
+    assert watch([{"reward": -0.5}, *[{}] * 5, *[{"reward": -0.2}] * 3])[-1] == (9, "stop", "reward")
+
+
+def test_one_lucky_step_sets_no_standard():
+    terse = [{"reward": -0.9, "length": 300}, *[{}] * 5, {"reward": 0.6}, *[{}] * 20]
+    assert watch(terse) == [(2, "warning", "length")]
 
 
 def test_small_steps_are_pooled_and_limits_can_be_set():
