@@ -8,7 +8,7 @@ from learning_report import BASELINES
 
 from negotiation_trl import evaluate
 from negotiation_trl.game.prompts import PERSONAS
-from negotiation_trl.terminal import exit_on_input_error
+from negotiation_trl.terminal import exit_on_input_error, markdown_table
 
 
 def main() -> None:
@@ -16,14 +16,14 @@ def main() -> None:
     parser.add_argument("--catalog", default="amazon")
     catalog = parser.parse_args().catalog
 
-    rows = [["Buyer", *PERSONAS], ["---"] * (len(PERSONAS) + 1)]
+    rows = [["Buyer", *PERSONAS]]
     for buyer in BASELINES:
         rows.append([f"`{buyer}`"])
         for persona in PERSONAS:
             with TemporaryDirectory() as folder:
                 result = evaluate(buyer, "scripted", catalog, persona=persona, output_dir=Path(folder))
             rows[-1].append("{mean:.3f} [{low:.3f}, {high:.3f}]".format(**result["metrics"]["reward"]))
-    print("\n".join(f"| {' | '.join(row)} |" for row in rows))
+    print(markdown_table(rows))
 
 
 if __name__ == "__main__":

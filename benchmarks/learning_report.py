@@ -12,6 +12,7 @@ from negotiation_trl.evaluation.intervals import RESAMPLES, Tally
 from negotiation_trl.evaluation.metrics import in_groups
 from negotiation_trl.files import read_json_lines
 from negotiation_trl.game.prompts import PERSONAS
+from negotiation_trl.terminal import markdown_table
 
 START = "warm start"
 BASELINES = ["scripted:naive", "scripted", "scripted:tuned", "scripted:oracle"]
@@ -31,7 +32,7 @@ def tuning_table(tried: Mapping[str, Mapping[str, Mapping[str, Any]]], rewards: 
         for arm, runs in tried.items()
         for name, each in runs.items()
     ]
-    return _markdown([["Arm", "Learning rate", "λ", "Validation reward"], *rows])
+    return markdown_table([["Arm", "Learning rate", "λ", "Validation reward"], *rows])
 
 
 def write(folder: Path, arms: Sequence[str], seeds: int) -> str:
@@ -51,9 +52,9 @@ def write(folder: Path, arms: Sequence[str], seeds: int) -> str:
         cells = [draws(buyer, *column) for column in columns.values()]
         difference = None if buyer == arms[0] or cells[0] is None or first is None else cells[0] - first
         rows.append([buyer, *map(_interval, [*cells, difference])])
-    (folder / "results.md").write_text(_markdown(rows) + "\n", encoding="utf-8")
+    (folder / "results.md").write_text(markdown_table(rows) + "\n", encoding="utf-8")
     _plot(folder, {arm: runs[arm] for arm in arms})
-    return _markdown(rows)
+    return markdown_table(rows)
 
 
 def resampled(tallies: Sequence[Tally], metric: str, name: str) -> NDArray[np.float64]:
@@ -81,10 +82,6 @@ def _interval(draws: NDArray[np.float64] | None) -> str:
     if draws is None or np.isnan(draws[0]):
         return ""
     return "{:.3f} [{:.3f}, {:.3f}]".format(draws[0], *np.nanquantile(draws[1:], [0.025, 0.975]))
-
-
-def _markdown(rows: Sequence[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])
 
 
 def _plot(folder: Path, runs: Mapping[str, Sequence[str]]) -> None:

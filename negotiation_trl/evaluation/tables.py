@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..terminal import format_table, printable
+from ..terminal import format_table, markdown_table, printable
 from .audit import Finding
 from .compare import Compared
 from .intervals import Interval
@@ -51,8 +51,8 @@ def describe_comparison(runs: Sequence[Compared], style: str) -> str:
     notes = ["Differences are paired by product. A star marks one whose interval excludes 0."]
     notes += [f"{run.name} has {run.unscored} unscored episodes, which are left out." for run in runs if run.unscored]
     if style == "markdown":
-        lines = [f"| {' | '.join(map(_markdown, row))} |" for row in [rows[0], ["---"] * 4, *rows[1:]]]
-        return "\n".join([*lines, "", *map(_markdown, notes)])
+        table = markdown_table([list(map(_markdown, row)) for row in rows])
+        return "\n".join([table, "", *map(_markdown, notes)])
     return "\n".join([format_table(rows), "", *map(printable, notes)])
 
 

@@ -22,7 +22,7 @@ from .teacher import FEEDBACK_ROOM
 def dry_run(recipe: Recipe, args: NegotiationConfig, setup: Setup, datasets: list[Any]) -> str:
     """`setup` has passed the checks that every run makes."""
     check_vllm_server_answers(args)
-    openings = [len(setup.chat.context(messages)) for each in datasets for messages in setup.task.openings(each)]
+    openings = [len(setup.chat.context(messages)) for each in datasets for messages in setup.task.read(each)[1]]
     limit, reply = setup.max_context_length, reply_room(args, setup.chat)
     if too_long := sum(length > limit for length in openings):
         raise InputError(

@@ -9,6 +9,7 @@ import yaml
 from huggingface_hub import ModelCardData
 
 from ..files import library_versions
+from ..terminal import markdown_table
 from .config import NegotiationConfig
 from .progress import held_out_logs, held_out_table
 
@@ -33,7 +34,7 @@ def model_card(name: str, model: Any, args: NegotiationConfig, steps: int, tags:
     if evaluations:
         header, *rows = held_out_table(evaluations[0], evaluations[-1])
         header[1:] = (f"step {log['step']}" for log in (evaluations[0], evaluations[-1]))
-        results = "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+        results = markdown_table([header, *rows])
     versions = ", ".join(f"{library} {version}" for library, version in library_versions().items())
     return (
         f"---\n{about.to_yaml()}\n---\n\n# {re.sub(r'[^-_. A-Za-z0-9]', '_', name)}\n\n"

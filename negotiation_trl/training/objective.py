@@ -66,7 +66,7 @@ class Objective:
         if reused or (teach_now and self._top_k(batch)):
             packing = self._packing(self.policy, *self._views(batch))
             with self.meter.phase("reference"):
-                scores = self._score(Weights(self.policy), batch.turns, packing, self._top_k(batch))[0]
+                scores = self._score(self.frozen.live, batch.turns, packing, self._top_k(batch))[0]
             batch.old, batch.support = scores.logprobs if reused else None, scores.support
         if teach_now:
             self._teach(batch, packing)

@@ -36,7 +36,7 @@ class ResumableTrainer(GRPOTrainer):
         if checkpoint or self.state.global_step:  # a second run by this trainer must not write over its first
             self._claimed = False
         self._claim_folder(checkpoint)
-        self._buffered_inputs = None
+        self._buffered_inputs, self._step = None, 0
         # The evaluation at the start is in the logs already.
         with self._termination.listening(), changed(self.args, eval_on_start=self.args.eval_on_start and not wanted):
             return super().train(checkpoint and str(checkpoint), *args, **kwargs)
@@ -118,6 +118,7 @@ class ResumableTrainer(GRPOTrainer):
         paths = (Path(checkpoint, f"progress_{rank}.pt") for rank, _ in enumerate(Path(checkpoint).glob("progress_*")))
         ranks = [torch.load(path, "cpu", weights_only=True, mmap=True) for path in paths]
         check_format(ranks[0], checkpoints.FORMAT_VERSION)
+        self._step = self.state.global_step * args.gradient_accumulation_steps
         self._metrics["train"].clear()
         self._metrics["train"].update(ranks[0]["unlogged"])
         self._health.load_state_dict(ranks[0]["health"])
@@ -129,7 +130,6 @@ class ResumableTrainer(GRPOTrainer):
             self._buffered_inputs = [
                 MicroBatch.restored(each, args.device) for each in ranks[args.process_index]["buffer"]
             ]
-            self._step = self.state.global_step * args.gradient_accumulation_steps
         if self.is_deepspeed_enabled:
             _replay_bias_correction(self.model_wrapped.optimizer.optimizer)
 
