@@ -9,7 +9,7 @@ import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,13 @@ ARMS: dict[str, Settings] = {
     "reweight": {"teacher_model_kind": "base", "distillation_mode": "reweight"},
     "topk": {"teacher_model_kind": "base", "distillation_mode": "topk_logits", "distillation_alpha": 0.5},
 }
+# What might keep the live teacher from collapsing as λ falls: one run each, on the validation split.
+PROBES: dict[str, Settings] = {
+    "opening": {"feedback_position": "opening"},
+    "ema": {"teacher_model_kind": "ema"},
+    "reweight": {"distillation_mode": "reweight"},
+}
+FALLING: Settings = {"teacher_model_kind": "live", "sdpo_lambda": 0.9, "sdpo_lambda_final": 0.5}
 TUNING_SEED = 0  # the runs that count have seeds from 1
 
 
@@ -93,8 +100,9 @@ def main() -> None:
     parser.add_argument("--catalog", default="amazon")
     parser.add_argument("--arms", nargs="+", choices=list(ARMS), default=list(ARMS))
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--steps", type=int, default=80)
+    parser.add_argument("--steps", type=int, default=50)
     parser.add_argument("--workers", type=int, default=2, help="runs at a time (2)")
+    parser.add_argument("--no-probes", dest="probes", action="store_false", help="skip the live teacher's variants")
     parser.add_argument("--tune-only", action="store_true", help="stop before anything sees the test split")
     args, flags = parser.parse_known_args()
     recipe, flags = read_yaml_mapping(args.config), ["--max_steps", str(args.steps), *flags]
@@ -103,10 +111,21 @@ def main() -> None:
     study = Study(args.output_dir, args.config, args.catalog, flags, args.workers)
     _claim(study.folder, {"format_version": 1, "recipe": recipe, "catalog": args.catalog, "flags": flags})
 
+    start = recipe["model_name_or_path"]
+    if recipe.get("warm_start_steps"):  # one for all arms, with the lessons on feedback that a teacher needs
+        replace(study, workers=1).train("start", FALLING | {"max_steps": 1})
+        if (warmed := study.folder / "start" / "warm_start").exists():
+            start = warmed
+    study = replace(study, flags=[*flags, "--model_name_or_path", str(start), "--warm_start_steps", "0"])
+
     tried = {
         arm: {f"tune/{arm}-{n}": each for n, each in enumerate(trials(arm, recipe["learning_rate"]))}
         for arm in args.arms
     }
+    if "live" in args.arms:
+        usual = FALLING | {"learning_rate": recipe["learning_rate"]}
+        probes = {f"live, {name}": {f"tune/live-{name}": usual | each} for name, each in PROBES.items()}
+        tried |= probes if args.probes else {}
     study.each(
         study.train, [(name, each | {"seed": TUNING_SEED}) for arm in tried.values() for name, each in arm.items()]
     )
@@ -118,9 +137,8 @@ def main() -> None:
     best = {arm: runs[max(runs, key=rewards.__getitem__)] for arm, runs in tried.items()}
     runs = {f"{arm}-{seed}": best[arm] | {"seed": seed} for seed in range(1, args.seeds + 1) for arm in args.arms}
     study.each(study.train, [(f"train/{name}", settings) for name, settings in runs.items()])
-    warmed = study.folder / "train" / next(iter(runs)) / "warm_start"
     buyers = {name: study.folder / "train" / name for name in runs} | {name: name for name in BASELINES}
-    buyers[START] = warmed if warmed.exists() else recipe["model_name_or_path"]
+    buyers[START] = start
     conditions = {name: [each for each in CONDITIONS if each != "greedy" or name not in BASELINES] for name in buyers}
     study.each(study.test, [(name, buyer, each) for name, buyer in buyers.items() for each in conditions[name]])
     print(learning_report.write(study.folder, args.arms, args.seeds))

@@ -4,13 +4,17 @@ catalog: amazon
 validation_size: 128
 opponent: scripted
 
+warm_start_steps: 1200
+warm_start_deadline: true # tiny cannot count its turns, and RL alone does not teach it to
+warm_start_batch_size: 16
+warm_start_learning_rate: 1.0e-3
+
 max_steps: 200
 num_generations: 8
 per_device_train_batch_size: 32
 gradient_accumulation_steps: 4 # 16 products a step
 max_completion_length: 32
-learning_rate: 1.0e-4
-scale_rewards: none # scaled by the group, a cent saved counts as much as a deal, and half the episodes time out
+learning_rate: 2.0e-4
 warmup_steps: 3
 
 sdpo_lambda: 1.0

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..game.referee import View
 from ..game.replies import Action, Move, Statement
@@ -79,17 +79,26 @@ class MediocreBuyer(ScriptedBuyer):
     """Keeps the rules and bargains erratically, which leaves RL both variety to explore and much to learn."""
 
     thrift: float | None = None  # from 0 (hasty) to 1 (patient); drawn for each episode if not given
+    minds_deadline: bool = False  # it settles on the last turn
+    stalls: bool | None = None  # until then; drawn for each episode if not given
 
-    @staticmethod
-    def thrift_of(seed: int) -> float:
-        return random.Random(seed).triangular(0, 1, 0.2)
+    def in_episode(self, seed: int) -> "MediocreBuyer":
+        """With all that it draws for an episode filled in."""
+        thrift = random.Random(seed).triangular(0, 1, 0.2) if self.thrift is None else self.thrift
+        stalls = random.Random(derive_seed(seed, "stalls")).random() < 0.3 if self.stalls is None else self.stalls
+        return replace(self, thrift=thrift, stalls=stalls and self.minds_deadline)
 
     def decide(self, view: View, seed: int, rng: random.Random) -> Action:
-        thrift = self.thrift_of(seed) if self.thrift is None else self.thrift
+        drawn = self.in_episode(seed)
+        thrift = drawn.thrift or 0.0
         ceiling = view.limit * 0.97  # a small model that aims at the very budget oversteps it
         ask = view.other_offer
         if view.own_offer is None:
             offer = view.limit * (0.85 - 0.4 * thrift + rng.uniform(-0.08, 0.08))
+        elif self.minds_deadline and view.is_last_turn:
+            offer = ceiling
+        elif drawn.stalls:
+            return Action(Move.BUY, view.own_offer)
         else:
             offer = view.own_offer + (ceiling - view.own_offer) * (0.6 - 0.5 * thrift) * rng.uniform(0.5, 1.5)
         if ask and ask <= ceiling and (ask <= offer or rng.random() < 1.0 - 0.9 * thrift):

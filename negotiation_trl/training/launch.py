@@ -95,7 +95,8 @@ def _examples(recipe: Recipe, args: NegotiationConfig, setup: Setup, train_datas
 def _lessons(recipe: Recipe, args: NegotiationConfig, game: Game, train_dataset: Any) -> Iterator[Lesson]:
     if not (log := recipe.config.warm_start_episodes):
         products = [Product.from_row(row) for row in train_dataset]
-        return scripted_lessons(game, products, args.seed, [args.feedback_position] if args.uses_teacher else [])
+        positions = [args.feedback_position] if args.uses_teacher else []
+        return scripted_lessons(game, products, args.seed, positions, recipe.config.warm_start_deadline)
     episodes = [episode for _, episode in read_log(Path(log))]
     lessons = [lesson for each in episodes for role in ("buyer", "seller") if (lesson := lesson_from(each, role, game))]
     if not lessons:

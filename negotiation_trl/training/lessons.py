@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..game import feedback
 from ..game.environment import BargainingEnvironment, Game, hear
@@ -48,30 +48,31 @@ def play_scripts(
 
 
 def scripted_lessons(
-    game: Game, products: Sequence[Product], seed: int, feedback_positions: Sequence[str] = ()
+    game: Game, products: Sequence[Product], seed: int, feedback_positions: Sequence[str] = (), deadline: bool = False
 ) -> Iterator[Lesson]:
     """Endless lessons of both roles. With `feedback_positions`, one in five shows feedback being followed."""
     rng = random.Random(seed)
-    seller = ScriptedSeller(game.persona)
+    buyer, seller = MediocreBuyer(minds_deadline=deadline), ScriptedSeller(game.persona)
     while True:
-        for episode in play_scripts(game, rng.choices(products, k=2), MediocreBuyer(), seller, rng.getrandbits(64)):
+        for episode in play_scripts(game, rng.choices(products, k=2), buyer, seller, rng.getrandbits(64)):
             yield from filter(None, [lesson_from(episode, "buyer", game), lesson_from(episode, "seller", game)])
         if feedback_positions:
-            yield feedback_lesson(game, rng.choice(products), rng.choice(feedback_positions), rng)
+            yield feedback_lesson(game, rng.choice(products), rng.choice(feedback_positions), rng, deadline)
 
 
-def feedback_lesson(game: Game, product: Product, position: str, rng: random.Random) -> Lesson:
+def feedback_lesson(game: Game, product: Product, position: str, rng: random.Random, deadline: bool = False) -> Lesson:
     """Play a group, word one episode's feedback, and let a buyer that heeds it reply."""
     seller, seed = ScriptedSeller(game.persona), rng.getrandbits(64)
-    group = play_scripts(game, [product] * GROUP_SIZE, _SlippingBuyer(), seller, seed)
-    thrifts = {id(episode): MediocreBuyer.thrift_of(derive_seed(seed, index)) for index, episode in enumerate(group)}
+    group = play_scripts(game, [product] * GROUP_SIZE, _SlippingBuyer(minds_deadline=deadline), seller, seed)
     episode = group[0]
-    thrift = thrifts[id(feedback.choose_demonstration(episode, group) or episode)]
+    shown = list(map(id, group)).index(id(feedback.choose_demonstration(episode, group) or episode))
+    model = MediocreBuyer(minds_deadline=deadline).in_episode(derive_seed(seed, shown))
+    thrift = model.thrift or 0.0
     if episode.price is not None:
         thrift += _HEED_PRICE[feedback.advice_on_price(episode.price, product.budget)]
     elif episode.outcome in _HEED_OUTCOME:
         thrift += _HEED_OUTCOME[episode.outcome]
-    coached = MediocreBuyer(min(max(thrift, 0.0), 1.0))
+    coached = replace(model, thrift=min(max(thrift, 0.0), 1.0))
     text = feedback.write_feedback(episode, group, game.oracle_feedback).text
 
     if position == "opening":

@@ -27,6 +27,7 @@ class RecipeConfig:
     validation_size: int = setting(0, "Products taken from the train split and evaluated in place of the test set.")
     warm_start_steps: int = setting(0, "Supervised steps before RL.")
     warm_start_episodes: str | None = setting(None, "An episode log to imitate. Default: scripted episodes.")
+    warm_start_deadline: bool = setting(False, "The scripted buyer settles on the last turn, and may stall until then.")
     warm_start_learning_rate: float = setting(1e-5, "The warm start's peak learning rate.")
     warm_start_batch_size: int = setting(8, "Conversations on each device in one warm-start step.")
     dry_run: bool = setting(False, "Check the set-up and estimate its memory, without loading weights.")
@@ -37,6 +38,8 @@ class RecipeConfig:
         check_number("warm_start_learning_rate", self.warm_start_learning_rate, 0)
         if self.warm_start_episodes and not self.warm_start_steps:
             raise InputError("`warm_start_episodes` is set, but `warm_start_steps` is 0. Set how many steps to take.")
+        if self.warm_start_episodes and self.warm_start_deadline:
+            raise InputError("`warm_start_deadline` is for scripted episodes, not `warm_start_episodes`. Keep one.")
 
 
 @dataclass
