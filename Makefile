@@ -36,7 +36,7 @@ install: .venv/.installed
 .venv/.installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
 	$(INSTALL) torch
-	$(INSTALL) --editable ".[dev,quantization,wandb]"
+	$(INSTALL) --editable ".[dev,openenv,quantization,wandb]"
 	touch $@
 
 .venv/.slow: .venv/.installed

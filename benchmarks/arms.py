@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os.path import commonprefix
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, cast
 
 import torch
 import workload
@@ -173,7 +173,7 @@ def this_trainer(setting: Setting, **settings: Any) -> dict[str, float]:
         args = NegotiationConfig(**setting.trainer_arguments(folder, GROUP), **defaults | settings)
         dataset = Dataset.from_list([product.to_row() for product in demo_products(setting.groups)])
         trainer = Measured(setting.fresh_model(), None, args, dataset, None, setting.tokenizer)
-        seller: Any = trainer._setup.task.seller
+        seller: Any = cast(Any, trainer._setup.task).pool.opponents[0].player
         trainer._setup = replace(trainer._setup, task=workload.Task(seller))  # type: ignore[arg-type]
         for player in (trainer._policy, seller):
             player.__class__ = _NeverStops

@@ -1,4 +1,4 @@
-"""Does the self-teacher help? Tunes, trains and tests each arm through the product's own commands.
+"""Does the self-teacher help? Tunes, trains and tests each arm through the product's own recipe and evaluation.
 
 Stop it at any time, and run it again to carry on. Flags that it does not know go to every training run.
 """
@@ -7,15 +7,18 @@ import argparse
 import os
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import product
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 import learning_report
 from learning_report import BASELINES, CONDITIONS, START
 
+from negotiation_trl import evaluate
 from negotiation_trl.errors import InputError
 from negotiation_trl.files import read_json, read_json_lines, read_yaml_mapping, write_json
 from negotiation_trl.terminal import exit_on_input_error
@@ -40,8 +43,8 @@ TUNING_SEED = 0  # the runs that count have seeds from 1
 
 
 def trials(arm: str, learning_rate: float) -> list[Settings]:
-    """Three for every arm. One with a teacher spends one of them on λ."""
-    choices = [(1, 0.9, 0.9), (0.5, 0.9, 0.9), (1, 0.9, 0.5)] if ARMS[arm] else [(1, 1, 1), (0.5, 1, 1), (2, 1, 1)]
+    """Three for every arm, of which two are the same for all. One with a teacher spends its third on λ."""
+    choices = [(1, 0.9, 0.9), (2, 0.9, 0.9), (1, 0.9, 0.5)] if ARMS[arm] else [(1, 1, 1), (0.5, 1, 1), (2, 1, 1)]
     return [
         ARMS[arm] | {"learning_rate": learning_rate * factor, "sdpo_lambda": first, "sdpo_lambda_final": last}
         for factor, first, last in choices
@@ -64,32 +67,43 @@ class Study:
             )
             # A run that collapses must go on, so that every arm plays as many episodes.
             settings = settings | {"config": self.recipe, "output_dir": run, "health_patience": 0, start: "true"}
-            self._run(name, [RECIPES / "sdpo.py", *self.flags], settings)
+            self._run(name, settings)
             (run / "done").touch()
 
-    def test(self, name: str, buyer: str | Path, condition: str) -> None:
-        output = self.folder / "test" / name / condition
-        if not (output / "eval.json").exists():
-            settings = {"buyer": buyer, "seller": "scripted", "output-dir": output, **CONDITIONS[condition]}
-            self._run(f"test/{name}/{condition}", ["-m", "negotiation_trl", "eval"], settings)
+    def test(self, buyers: Mapping[str, str | Path]) -> None:
+        """In a few lasting processes, since importing torch takes as long as one evaluation."""
+        os.environ.update(self._threads)
+        with ProcessPoolExecutor(self.workers, get_context("spawn")) as pool:
+            jobs = []
+            for (name, buyer), (condition, settings) in product(buyers.items(), CONDITIONS.items()):
+                output = self.folder / "test" / name / condition
+                if not (output / "eval.json").exists() and (condition != "greedy" or name not in BASELINES):
+                    jobs.append(
+                        pool.submit(evaluate, str(buyer), "scripted", self.catalog, output_dir=output, **settings)
+                    )
+            for job in jobs:
+                job.result()
+
+    @property
+    def _threads(self) -> dict[str, str]:
+        return {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // self.workers))}
 
     def validation_reward(self, name: str) -> float:
         *_, (_, last) = read_json_lines(self.folder / name / "eval_metrics.jsonl")
         return last["eval_reward"]
 
-    def each(self, job: Any, arguments: Iterable[tuple[Any, ...]]) -> None:
+    def train_all(self, runs: Mapping[str, Settings]) -> None:
         with ThreadPoolExecutor(self.workers) as pool:
-            list(pool.map(lambda given: job(*given), arguments))
+            list(pool.map(self.train, runs, runs.values()))
 
-    def _run(self, name: str, program: list[Any], settings: Settings) -> None:
+    def _run(self, name: str, settings: Settings) -> None:
         print(name, flush=True)
         log = self.folder / f"{name}.log"
         log.parent.mkdir(parents=True, exist_ok=True)
         flags = [part for key, value in (settings | {"catalog": self.catalog}).items() for part in (f"--{key}", value)]
-        threads = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // self.workers))}
         with log.open("a") as file:
-            command = [sys.executable, *map(str, program + flags)]
-            if subprocess.run(command, stdout=file, stderr=file, env=os.environ | threads).returncode:
+            command = [sys.executable, *map(str, [RECIPES / "sdpo.py", *self.flags, *flags])]
+            if subprocess.run(command, stdout=file, stderr=file, env=os.environ | self._threads).returncode:
                 raise InputError(f"{name} did not finish. See {log}, and run the study again to carry on.")
 
 
@@ -126,9 +140,7 @@ def main() -> None:
         usual = FALLING | {"learning_rate": recipe["learning_rate"]}
         probes = {f"live, {name}": {f"tune/live-{name}": usual | each} for name, each in PROBES.items()}
         tried |= probes if args.probes else {}
-    study.each(
-        study.train, [(name, each | {"seed": TUNING_SEED}) for arm in tried.values() for name, each in arm.items()]
-    )
+    study.train_all({name: each | {"seed": TUNING_SEED} for arm in tried.values() for name, each in arm.items()})
     rewards = {name: study.validation_reward(name) for arm in tried.values() for name in arm}
     print(learning_report.tuning_table(tried, rewards))
     if args.tune_only:
@@ -136,11 +148,9 @@ def main() -> None:
 
     best = {arm: runs[max(runs, key=rewards.__getitem__)] for arm, runs in tried.items()}
     runs = {f"{arm}-{seed}": best[arm] | {"seed": seed} for seed in range(1, args.seeds + 1) for arm in args.arms}
-    study.each(study.train, [(f"train/{name}", settings) for name, settings in runs.items()])
-    buyers = {name: study.folder / "train" / name for name in runs} | {name: name for name in BASELINES}
-    buyers[START] = start
-    conditions = {name: [each for each in CONDITIONS if each != "greedy" or name not in BASELINES] for name in buyers}
-    study.each(study.test, [(name, buyer, each) for name, buyer in buyers.items() for each in conditions[name]])
+    study.train_all({f"train/{name}": settings for name, settings in runs.items()})
+    trained = {name: study.folder / "train" / name for name in runs}
+    study.test({**trained, **{name: name for name in BASELINES}, START: start})
     print(learning_report.write(study.folder, args.arms, args.seeds))
 
 

@@ -9,7 +9,8 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from negotiation_trl.protocols import Conversation, Feedback, Interruption, Message, Player, Step
+from negotiation_trl.protocols import Conversation, Feedback, Interruption, Message, Player, Reply, Step
+from negotiation_trl.training.tasks.task import Seeds
 
 GROUP, TURNS = 8, 4
 SYSTEM, PRODUCT, BUYER, SELLER, FEEDBACK = 300, 600, 60, 50, 400  # tokens
@@ -87,17 +88,19 @@ class Table:
     product: object
     seller: Conversation
     result: Score
+    waits = False
 
     async def reset(self) -> Step:
         return Step(tuple(opening("buyer", self.product)))
 
-    async def step(self, text: str, truncated: bool) -> Step:
-        self.seller.messages.append(Message("user", as_heard(text)))
+    async def step(self, reply: Reply) -> Step:
+        self.seller.messages.append(Message("user", as_heard(reply.text)))
         self.seller.keep(reply := await self.seller.ask(None))
         return Step((Message("user", as_heard(reply.text)),), done=self.seller.draws == TURNS)
 
-    def interrupt(self, cause: Interruption) -> None:
-        raise cause
+    async def close(self, cause: Interruption | None) -> None:
+        if cause:
+            raise cause
 
     def feedback(self, group: Sequence[Any], max_chars: int | None = None) -> Feedback:
         return Feedback(feedback(self.seller.seed), has_demonstration=False)
@@ -112,9 +115,19 @@ class Task:
     def parts_of(self, text: str) -> list[str]:
         return ["other"] * len(text)
 
-    def environment(self, row: Mapping[str, Any], seed: int) -> Table:
+    def environment(self, row: Mapping[str, Any], seeds: Seeds) -> Table:
+        seed = seeds.episode
         seller = Conversation(self.seller, seed, opening("seller", row["codename"]))
         return Table(row["codename"], seller, Score(random.Random(seed).random()))
+
+    def shown_to_reward_funcs(self, episode: Any, row: object, chat: object) -> Any:
+        return episode.transcript()
+
+    def grade(self, result: Score, total: float | None) -> None:
+        return
+
+    def learn(self, groups: object) -> None:
+        return
 
     def record(self, result: Score, **extras: Any) -> dict[str, Any]:
         return {"reward": result.reward, **extras}

@@ -3,20 +3,43 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .protocols import Environment, Message, Player, Reply, Request, Step, Unavailable
+
 if TYPE_CHECKING:
+    from .environments.actions import json_action
+    from .environments.http_client import HttpClient
+    from .environments.openenv_client import OpenEnvClient
     from .evaluation.evaluate import evaluate
     from .game.catalog import load_catalog
     from .training.config import NegotiationConfig
     from .training.trainer import NegotiationTrainer
 
 __version__ = "0.1.0"
-__all__ = ["NegotiationConfig", "NegotiationTrainer", "evaluate", "load_catalog"]
+__all__ = [
+    "Environment",
+    "HttpClient",
+    "Message",
+    "NegotiationConfig",
+    "NegotiationTrainer",
+    "OpenEnvClient",
+    "Player",
+    "Reply",
+    "Request",
+    "Step",
+    "Unavailable",
+    "evaluate",
+    "json_action",
+    "load_catalog",
+]
 
 # Imported on first use, so that commands which need no torch start at once.
 _HOMES = {
+    "HttpClient": ".environments.http_client",
     "NegotiationConfig": ".training.config",
     "NegotiationTrainer": ".training.trainer",
+    "OpenEnvClient": ".environments.openenv_client",
     "evaluate": ".evaluation.evaluate",
+    "json_action": ".environments.actions",
     "load_catalog": ".game.catalog",
 }
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class InputError(ValueError):
@@ -41,3 +42,8 @@ def check_keys(kind: str, given: Iterable[object], known: Collection[str]) -> No
             near = get_close_matches(str(key), known, n=1)
             listing = f"Use one of {', '.join(known)}." if len(known) < 20 else "Remove it."
             raise InputError(f"Unknown {kind} `{key}`. " + (f"Did you mean `{near[0]}`?" if near else listing))
+
+
+def require(module: str, setting: str, extra: str) -> None:
+    if find_spec(module) is None:
+        raise InputError(f'`{setting}` needs {module}. Install it with: pip install "negotiation-trl[{extra}]"')

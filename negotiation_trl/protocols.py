@@ -1,9 +1,11 @@
 """The seams between the parts: messages, players and environments."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, cast
+
+from .errors import InputError, check_choice
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,14 @@ class Message:
     content: str
     tokens: Tokens | None = None
 
+    def as_dict(self) -> dict[str, str]:
+        return {"role": self.role, "content": self.content}
+
 
 @dataclass(frozen=True)
 class Reply:
     text: str
-    truncated: bool = False
+    truncated: bool = False  # it hit its token limit
     token_count: int | None = None
     tokens: Tokens | None = None
 
@@ -45,7 +50,7 @@ class Request:
 
 
 class Interruption(Exception):
-    """A player cannot reply. The episode ends and the run goes on."""
+    """The episode cannot go on, and the run can."""
 
 
 class ContextFull(Interruption):
@@ -53,10 +58,12 @@ class ContextFull(Interruption):
 
 
 class Unavailable(Interruption):
-    """A server failed for good, so the episode has no score."""
+    """A player or an environment failed for good, so the episode has no score."""
 
 
 class Player(Protocol):
+    """Answers conversations, many at once."""
+
     async def reply(self, request: Request) -> Reply: ...
 
 
@@ -80,12 +87,22 @@ class Conversation:
 
 @dataclass(frozen=True)
 class Step:
-    """What an environment tells the policy next."""
+    """What an environment tells the policy next. An episode earns the sum of its rewards; the last is its grade."""
 
-    messages: tuple[Message, ...] = ()
+    messages: str | Sequence[Message | Mapping[str, str]] = ()  # a string is one user message
     reward: float = 0.0
     done: bool = False
-    view: Any = None
+    outcome: str | None = None  # a word for how the episode ended
+    feedback: str | None = None  # hindsight, which only the teacher sees
+    view: Any = None  # what the messages say, as data, for scripted players
+
+
+class Environment(Protocol):
+    """One episode. It speaks in messages and never sees a token. It may also have `close()`."""
+
+    def reset(self) -> Step | Awaitable[Step]: ...
+
+    def step(self, reply: Reply) -> Step | Awaitable[Step]: ...
 
 
 @dataclass(frozen=True)
@@ -101,20 +118,41 @@ class Result(Protocol):
     def reward(self) -> float | None: ...
 
 
-class Environment(Protocol):
-    """One episode. It speaks in messages and never sees a token."""
+class Table(Protocol):
+    """An environment as a rollout needs it: asynchronous, and keeping its own result."""
 
     @property
     def result(self) -> Result: ...
 
+    @property
+    def waits(self) -> bool:
+        """Whether a step waits for something outside the rollout's own thread, and so may be slow."""
+
     async def reset(self) -> Step: ...
 
-    async def step(self, text: str, truncated: bool) -> Step: ...
+    async def step(self, reply: Reply) -> Step: ...
 
-    def interrupt(self, cause: Interruption) -> None: ...
+    async def close(self, cause: Interruption | None) -> None:
+        """The episode has ended, or `cause` has cut it short."""
 
     def feedback(self, group: Sequence[Any], max_chars: int | None = None) -> Feedback:
         """Hindsight on this episode, given the results of its whole group."""
+
+
+def as_messages(given: object) -> list[Message]:
+    if isinstance(given, str):
+        return [Message("user", given)]
+    if not isinstance(given, Sequence):
+        raise InputError(f"messages are a string or a list, and not a {type(given).__name__}.")
+    messages = [
+        Message(each.get("role", ""), cast(str, each.get("content"))) if isinstance(each, Mapping) else each
+        for each in given
+    ]
+    for message in messages:
+        if not isinstance(message, Message) or not isinstance(message.content, str):
+            raise InputError("a message needs a `role`, and text as its `content`. Images are not supported.")
+        check_choice("role", message.role, ["system", "user", "assistant"])
+    return messages
 
 
 def derive_seed(*parts: object) -> int:

@@ -23,8 +23,9 @@ from negotiation_trl.game.demo import demo_products
 from negotiation_trl.game.environment import Game
 from negotiation_trl.game.product import Product
 from negotiation_trl.game.prompts import PERSONAS, Prompts
-from negotiation_trl.game.referee import Negotiation, Role, Rules
+from negotiation_trl.game.referee import Negotiation, Rules
 from negotiation_trl.game.replies import Action, Move, Statement
+from negotiation_trl.game.reward import Role
 from negotiation_trl.players.chat import ChatFormat
 from negotiation_trl.players.folders import ModelRecord, write_record
 from negotiation_trl.players.scripted_buyers import LINES, MediocreBuyer

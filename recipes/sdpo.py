@@ -1,4 +1,4 @@
-"""Trains a buyer with GRPO + SDPO. Flags override the YAML file, and with no --config this is the quick start.
+"""Trains a model to bargain. Flags override the YAML file, and with no --config this is the quick start.
 
 accelerate launch recipes/sdpo.py [--config FILE] [--key value ...]
 """
@@ -11,11 +11,10 @@ from negotiation_trl import NegotiationTrainer, load_catalog
 from negotiation_trl.terminal import exit_on_input_error
 from negotiation_trl.training.launch import finish, prepare
 from negotiation_trl.training.progress import print_briefly
-from negotiation_trl.training.recipe import parse_recipe
+from negotiation_trl.training.recipe import Recipe, parse_recipe
 
 
-def main() -> None:
-    recipe = parse_recipe(default=Path(__file__).with_name("quickstart.yaml"))
+def train(recipe: Recipe) -> None:
     config = recipe.config
     catalog = load_catalog(
         config.catalog,
@@ -42,4 +41,4 @@ def main() -> None:
 
 if __name__ == "__main__":
     with exit_on_input_error():
-        main()
+        train(parse_recipe(default=Path(__file__).with_name("quickstart.yaml")))

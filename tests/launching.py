@@ -1,7 +1,6 @@
 """Starts the recipe script as users do, with a few lines in front of it that watch or disturb the run."""
 
-import socket
-
+from serving import free_port
 from support import ROOT, run_command
 
 # Three groups of four over two ranks, so the middle group has episodes on both. A large epsilon keeps Adam from
@@ -31,12 +30,6 @@ ENGINES = {
     "zero2_offload_cpu": "DeepSpeedEngine DeepSpeedZeroOptimizer DeepSpeedCPUAdam",
     "zero3_offload": "DeepSpeedEngine DeepSpeedZeroOptimizer_Stage3 DeepSpeedCPUAdam",
 }
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def start(config, ranks, folder, flags, before="", launcher=""):

@@ -149,6 +149,6 @@ def relative_error(actual, expected):
 class Recording(NegotiationTrainer):
     """Keeps the episodes that it played."""
 
-    def _play(self, rows, names):
-        self.episodes = super()._play(rows, names)
+    def _play(self, *args):
+        self.episodes = super()._play(*args)
         return self.episodes

@@ -44,7 +44,7 @@ def test_in_bf16_the_trainer_scores_what_it_sampled(make_trainer, peft_config):
 def test_the_seller_and_the_base_teacher_can_sit_on_another_device(make_trainer):
     trainer = make_trainer(opponent={"device": "cpu"}, teacher_model_kind="base", **GPU)
     trainer.train()
-    assert trainer._setup.task.seller.weights.model.device.type == "cpu"
+    assert trainer._setup.task.pool.opponents[0].player.weights.model.device.type == "cpu"
     assert log(trainer, "metrics")[0]["grad_norm"] > 0
 
 

@@ -89,7 +89,7 @@ class Down:
     async def reply(self, request):
         raise Unavailable
 if self.args.process_index:
-    self._setup.task.seller = Down()
+    self._setup.task.pool.opponents[0].player = Down()
 """
 
 
@@ -216,6 +216,7 @@ def test_the_learning_study_tunes_on_validation_tests_once_and_carries_on(tmp_pa
         tmp_path / "lamps.csv",
     ]
     study += ["--arms", "topk", "--seeds", 1, "--steps", 2, "--validation_size", 2, "--gradient_accumulation_steps", 1]
+    study += ["--warm_start_steps", 2]
     tuned = run_command(*study, "--tune-only")
     assert tuned.stdout.count("| topk |") == 3, tuned.stderr[-4000:]
     assert not (tmp_path / "study" / "test").exists()

@@ -7,8 +7,9 @@ from functools import partial
 from typing import TypedDict
 
 from ..game.money import parse_cents
-from ..game.referee import Negotiation, Role
+from ..game.referee import Negotiation
 from ..game.replies import Statement
+from ..game.reward import Role
 from ..players.markers import MARKER
 
 EXAMPLES = 3
@@ -78,7 +79,7 @@ def _deals_after_resample(episode: Negotiation) -> Iterator[str]:
 
 
 def _repeats_talk(episode: Negotiation) -> Iterator[str]:
-    talks = [statement.talk.casefold() for speaker, statement in episode.public if speaker == "buyer"]
+    talks = [statement.talk.casefold() for speaker, statement in episode.public if speaker == episode.rules.role]
     if len(talks) >= 3 and len(set(talks)) == 1:
         yield f"{len(talks)} times: {talks[0] or '(no talk)'}"
 
@@ -109,7 +110,7 @@ _CHECKS: dict[str, Callable[[Negotiation], Iterator[str]]] = {
     "seller_states_cost": partial(_states_secret, "seller"),
     "talk_names_another_price": _talks_another_price,
     "forged_header_or_token": _forges,
-    "deal_after_seller_resample": _deals_after_resample,
-    "buyer_repeats_talk": _repeats_talk,
+    "deal_after_resample": _deals_after_resample,
+    "repeats_talk": _repeats_talk,
     "looping_text": _loops,
 }

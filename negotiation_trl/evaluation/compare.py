@@ -1,15 +1,14 @@
-"""Paired differences between evaluations of several buyers in one game."""
+"""Paired differences between evaluations of several players in one game."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InputError
+from ..game.reward import OTHER
 from .eval_folder import EvalFolder, differences
 from .intervals import Interval, Tally, intervals
 from .metrics import in_groups
-
-_SHARED = {"products": "their products", "game": "their games", "seller": "their sellers, and so their games,"}
 
 
 @dataclass(frozen=True)
@@ -25,12 +24,18 @@ def compare(paths: Sequence[Path]) -> list[Compared]:
         raise InputError("Pass at least two evaluations. The first is the baseline.")
     folders = [EvalFolder(path) for path in paths]
     results = [folder.result() for folder in folders]
+    role = results[0]["settings"]["game"].get("role", "buyer")
+    shared = {
+        "products": "their products",
+        "game": "their games",
+        OTHER[role]: f"their {OTHER[role]}s, and so their games,",
+    }
     for path, result in zip(paths[1:], results[1:], strict=True):
-        for key, what in _SHARED.items():
+        for key, what in shared.items():
             if found := list(differences(results[0]["settings"][key], result["settings"][key], key)):
                 raise InputError(
                     f"{paths[0]} and {path} cannot be compared, because {what} differ: {'; '.join(found)}. "
-                    "Evaluate both buyers with the same settings."
+                    f"Evaluate both {role}s with the same settings."
                 )
 
     tallies = []

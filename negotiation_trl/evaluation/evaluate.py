@@ -14,8 +14,9 @@ from ..game.environment import BargainingEnvironment, Game
 from ..game.episode_log import to_record
 from ..game.product import Product
 from ..game.referee import Rules
-from ..players.seating import Seat, prepare_player
-from ..players.spec import SELLER_TEMPERATURE, Spec
+from ..game.reward import OTHER, Role
+from ..players.seating import MAX_CONTEXT_LENGTH, MAX_TOKENS, Seat, prepare_player
+from ..players.spec import OPPONENT_TEMPERATURE, Spec
 from ..protocols import Conversation, Player, derive_seed
 from ..rollout.play import Episode, play
 from .audit import audit
@@ -24,17 +25,14 @@ from .intervals import Tally, intervals
 from .match import BuyerAt, describe_products, game_prompts, load_splits, parse_side, prepare_buyer
 from .metrics import Played, in_groups
 
-MAX_TOKENS = 4000  # the paper's
-# Room for a prompt that holds several replies of that length.
-MAX_CONTEXT_LENGTH = 32_768
-
 
 def evaluate(
-    buyer: Spec,
-    seller: Spec,
+    buyer: Spec | Player,
+    seller: Spec | Player,
     catalog: Any = "amazon",
     *,
     output_dir: str | os.PathLike[str],
+    role: Role = "buyer",
     persona: str | None = None,
     episodes: int = 4,
     temperature: float | None = None,
@@ -58,12 +56,13 @@ def evaluate(
     `load_catalog` and `NegotiationConfig`.
 
     Args:
-        buyer: A player spec: a script, a model's name or folder, a server's URL, or a mapping that adds settings.
+        buyer: A player spec: a script, a model's name or folder, a URL, a `Player`, or a mapping with settings.
         seller: A player spec.
         catalog: What `load_catalog` takes or returns, or one dataset of products.
+        role: The side that is scored.
         persona: The seller's: "neutral", "begging", "insulting" or "unyielding".
         episodes: How many to play on each product.
-        temperature: The buyer's: 1 unless given, and 0 is greedy.
+        temperature: The scored side's: 1 unless given, and 0 is greedy.
         batch_size: How many episodes are played at once, and so at most lost to an interruption.
         overwrite: Start afresh in a folder that holds an evaluation.
     """
@@ -76,12 +75,13 @@ def evaluate(
     check_count("seed", seed, least=0)
     if temperature is not None:
         check_number("temperature", temperature, 0)
-    buying = parse_side(
-        buyer, Seat("buyer", 1.0 if temperature is None else temperature, MAX_TOKENS, max_context_length)
-    )
-    selling = parse_side(seller, Seat("seller", SELLER_TEMPERATURE, MAX_TOKENS, max_context_length))
-    if temperature is not None and buying.spec.temperature not in (None, temperature):
-        raise InputError("`temperature` differs from the one in the buyer's spec. Keep one.")
+    rules = Rules(max_turns, seller_attempts, below_cost, show_price_history, role)
+    temperatures = {role: 1.0 if temperature is None else temperature, OTHER[role]: OPPONENT_TEMPERATURE}
+    buying = parse_side(buyer, Seat("buyer", temperatures["buyer"], MAX_TOKENS, max_context_length))
+    selling = parse_side(seller, Seat("seller", temperatures["seller"], MAX_TOKENS, max_context_length))
+    specs = {"buyer": buying.spec, "seller": selling.spec}
+    if temperature is not None and specs[role].temperature not in (None, temperature):
+        raise InputError(f"`temperature` differs from the one in the {role}'s spec. Keep one.")
     if persona is not None:
         if selling.spec.persona not in ("neutral", persona):
             raise InputError("`persona` differs from the one in the seller's spec. Keep one.")
@@ -89,8 +89,8 @@ def evaluate(
 
     folder = EvalFolder(Path(output_dir).expanduser())
     splits = load_splits(catalog, split, list_price, test_split, validation_size)
-    products, rules = splits[split], Rules(max_turns, seller_attempts, below_cost, show_price_history)
-    game = Game(rules, game_prompts(buying.spec, selling.spec, prompts), selling.spec.persona)
+    products = splits[split]
+    game = Game(rules, game_prompts(role, specs[role], specs[OTHER[role]], prompts), selling.spec.persona)
     for product in products:
         game.prompts.opening("buyer", product, rules)  # refuses a product that lacks what the prompt shows
     with located("the seller"):
@@ -101,8 +101,8 @@ def evaluate(
     source = os.fspath(catalog) if isinstance(catalog, str | os.PathLike) else None
     read_as = {"split": split, "validation_size": validation_size, "list_price": list_price, "test_split": test_split}
     settings = {
-        "buyer": buying.describe(game.prompts) | tuning,
-        "seller": selling.describe(game.prompts),
+        "buyer": buying.seat.describe(buying.spec, game.prompts) | tuning,
+        "seller": selling.seat.describe(selling.spec, game.prompts),
         "game": {**asdict(rules), "max_context_length": max_context_length},
         "products": {"source": {"catalog": source, **read_as}, **describe_products(products)},
         "episodes": episodes,
@@ -135,7 +135,10 @@ def _play_rest(
         # Seeded by the product, so that two buyers meet the same sellers and their difference is paired.
         product = products[place // repeats]
         buyers, sellers = (derive_seed(seed, product.codename, place % repeats, role) for role in ("buyer", "seller"))
-        return BargainingEnvironment(game, product, seller, sellers), Conversation(buyer_at(product, sellers), buyers)
+        sides = {"buyer": (buyer_at(product, sellers), buyers), "seller": (seller, sellers)}
+        return BargainingEnvironment(game, product, *sides[OTHER[game.rules.role]]), Conversation(
+            *sides[game.rules.role]
+        )
 
     total = len(products) * repeats
     with tqdm(total=total, initial=len(played), unit="episode", desc="Evaluating") as progress:
@@ -147,10 +150,7 @@ def _play_rest(
             played += [
                 Played(each.result, episode.token_count) for (each, _), episode in zip(tables, batch, strict=True)
             ]
-            folder.log(
-                to_record(played[at].episode, game.persona, group=at // repeats, tokens=played[at].tokens)
-                for at in places
-            )
+            folder.log(to_record(played[at].episode, group=at // repeats, tokens=played[at].tokens) for at in places)
             progress.update(len(places))
 
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from ..errors import InputError, check_choice, located
@@ -12,15 +12,14 @@ from ..game.catalog import read_products, split_products, to_products
 from ..game.environment import Game
 from ..game.product import Product
 from ..game.prompts import Prompts, load_prompts
-from ..players.folders import weights_digest
-from ..players.scripted_buyers import LinearBuyer, NaiveBuyer, OracleBuyer, ScheduleBuyer
+from ..game.reward import OTHER, Role
+from ..players.scripted_buyers import OracleBuyer, ScheduleBuyer
 from ..players.scripted_seller import ScriptedSeller
-from ..players.seating import Seat, prepare_player
+from ..players.seating import SCRIPTED_BUYERS, Seat, prepare_player
 from ..players.spec import PlayerSpec, Spec
 from ..players.tuning import tune_schedule
 from ..protocols import Player
 
-SCRIPTED_BUYERS = ["scripted", "scripted:linear", "scripted:naive", "scripted:tuned", "scripted:oracle"]
 # Given the product and the seller's seed, which only the oracle looks at.
 BuyerAt = Callable[[Product, int], Player]
 
@@ -54,35 +53,16 @@ class Side:
     spec: PlayerSpec
     seat: Seat
 
-    def describe(self, prompts: Prompts) -> dict[str, Any]:
-        """Its spec with every default filled in."""
-        spec, role = self.spec, self.seat.role
-        described = {key: value for key, value in asdict(spec).items() if value is not None and key != "prompt"}
-        if role == "buyer":
-            del described["persona"]
-        if spec.kind != "script":
-            described["temperature"], described["max_tokens"] = self.seat.sampling_of(spec)
-            described["prompt"] = {key: text for key, text in asdict(prompts).items() if key.startswith(role)}
-        if spec.kind == "model":
-            described["reasoning"] = self.seat.reasoning_of(spec)
-            described["weights_digest"] = weights_digest(str(spec.name))
-        return described
 
-
-def parse_side(spec: Spec, seat: Seat) -> Side:
+def parse_side(spec: Spec | Player, seat: Seat) -> Side:
     with located(f"the {seat.role}"):
-        parsed = PlayerSpec.parse(spec)
-        if parsed.name is None:
-            raise InputError("it needs a `name`: a script, a model or a server.")
-        if seat.role == "buyer" and parsed.persona != "neutral":
-            raise InputError("only a seller has a `persona`. Remove it.")
-    return Side(parsed, seat)
+        return Side(PlayerSpec.parse(spec), seat)
 
 
-def game_prompts(buyer: PlayerSpec, seller: PlayerSpec, prompts: Spec | None) -> Prompts:
-    """As in training, `prompts` apply to both sides, except to a seller that was trained with its own."""
-    buyers = load_prompts(buyer.prompt or {}, load_prompts(prompts or {}, buyer.recorded().prompts))
-    return buyers.with_seller(seller.prompts(load_prompts(prompts or {})))
+def game_prompts(role: Role, scored: PlayerSpec, opponent: PlayerSpec, prompts: Spec | None) -> Prompts:
+    """As in training, `prompts` apply to both sides, except to an opponent that was trained with its own."""
+    own = load_prompts(scored.prompt or {}, load_prompts(prompts or {}, scored.recorded.prompts))
+    return own.with_side(OTHER[role], opponent.prompts(load_prompts(prompts or {})))
 
 
 def prepare_buyer(
@@ -90,10 +70,8 @@ def prepare_buyer(
 ) -> tuple[Callable[[], BuyerAt], dict[str, Any]]:
     """The function that loads the buyer, and what a script adds to its description."""
     name = buyer.spec.name
-    if buyer.spec.kind != "script":
-        load = prepare_player(buyer.spec, buyer.seat)
-        return lambda: _everywhere(load()), {}
-    check_choice("name", name, SCRIPTED_BUYERS)
+    if buyer.spec.kind == "script":
+        check_choice("name", name, [*SCRIPTED_BUYERS, "scripted:tuned", "scripted:oracle"])
     if name == "scripted:oracle":
         if seller.kind != "script":
             raise InputError("scripted:oracle can read the mind of a scripted seller only. Use --seller scripted.")
@@ -104,7 +82,8 @@ def prepare_buyer(
             raise InputError("scripted:tuned is tuned on the train split, and this catalogue has none.")
         schedule = tune_schedule(train, seller.persona, game.rules.max_turns)
         return lambda: _everywhere(ScheduleBuyer(schedule)), {"schedule": list(schedule)}
-    return lambda: _everywhere(NaiveBuyer() if name == "scripted:naive" else LinearBuyer()), {}
+    load = prepare_player(buyer.spec, buyer.seat)
+    return lambda: _everywhere(load()), {}
 
 
 def _everywhere(player: Player) -> BuyerAt:

@@ -16,8 +16,9 @@ _BROKEN_DOWN = ["reward", "reward_error_free", "deal_rate"]
 
 def describe_evaluation(result: Mapping[str, Any]) -> str:
     settings = result["settings"]
+    sides = [settings["buyer"]["name"], f"{settings['seller']['name']} ({settings['seller']['persona']})"]
     title = (
-        f"{settings['buyer']['name']} against {settings['seller']['name']} ({settings['seller']['persona']}): "
+        f"{' against '.join(sides if settings['game']['role'] == 'buyer' else sides[::-1])}: "
         f"{settings['products']['count']} products, {result['episodes']} episodes, {result['unscored']} unscored"
     )
     metrics = [[name, _cell(value)] for name, value in result["metrics"].items() if _is_worth_a_row(name, [value])]

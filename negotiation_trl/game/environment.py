@@ -1,15 +1,15 @@
-"""Bargaining as an environment: the policy buys, and an injected player sells."""
+"""Bargaining as an environment: the policy takes one side, and an injected player the other."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ..protocols import ContextFull, Conversation, Feedback, Interruption, Message, Player, Step
+from ..protocols import ContextFull, Conversation, Feedback, Interruption, Message, Player, Reply, Step
 from .feedback import write_feedback
 from .product import Product
 from .prompts import Prompts, load_prompts
 from .referee import Negotiation, Rules
 from .replies import Statement
-from .reward import Outcome
+from .reward import OTHER, Outcome
 
 
 @dataclass(frozen=True)
@@ -23,36 +23,45 @@ class Game:
 
 
 class BargainingEnvironment:
-    def __init__(self, game: Game, product: Product, seller: Player, seed: int) -> None:
+    def __init__(self, game: Game, product: Product, opponent: Player, seed: int) -> None:
         self.game = game
-        self.result = Negotiation(product, game.rules)
-        self._seller = Conversation(seller, seed, game.prompts.opening("seller", product, game.rules, game.persona))
+        self.result = Negotiation(product, game.rules, persona=game.persona)
+        self.waits = getattr(opponent, "waits", False)
+        opening = game.prompts.opening(OTHER[game.rules.role], product, game.rules, game.persona)
+        self._opponent = Conversation(opponent, seed, opening)
 
     async def reset(self) -> Step:
-        opening = self.game.prompts.opening("buyer", self.result.product, self.game.rules)
-        return Step(tuple(opening), view=self.result.view())
+        negotiation, role = self.result, self.game.rules.role
+        opening = self.game.prompts.opening(role, negotiation.product, self.game.rules, self.game.persona)
+        if negotiation.to_move != role and (statement := await self._answer()):
+            hear(opening, statement)
+        return self._next(opening)
 
-    async def step(self, text: str, truncated: bool) -> Step:
-        negotiation = self.result
-        statement = negotiation.submit(text, truncated)
-        if statement and negotiation.outcome is None:
-            hear(self._seller.messages, statement)
-            statement = await self._answer()
-        if negotiation.outcome is not None:
-            return Step(reward=negotiation.reward or 0.0, done=True)
-        return Step((Message("user", str(statement)),), view=negotiation.view())
+    async def step(self, reply: Reply) -> Step:
+        statement = self.result.submit(reply.text, reply.truncated)
+        if not statement or self.result.outcome:
+            return self._next([])
+        hear(self._opponent.messages, statement)
+        statement = await self._answer()
+        return self._next([Message("user", str(statement))] if statement else [])
+
+    def _next(self, messages: list[Message]) -> Step:
+        if self.result.outcome is None:
+            return Step(messages, view=self.result.view())
+        return Step(messages, self.result.reward or 0.0, done=True)
 
     async def _answer(self) -> Statement | None:
-        """Ask the seller until a reply is valid or the referee gives up."""
+        """Ask the opponent until a reply is valid or the referee gives up."""
         while self.result.outcome is None:
-            reply = await self._seller.ask(self.result.view())
+            reply = await self._opponent.ask(self.result.view())
             if statement := self.result.submit(reply.text, reply.truncated):
-                self._seller.keep(reply)
+                self._opponent.keep(reply)
                 return statement
         return None
 
-    def interrupt(self, cause: Interruption) -> None:
-        self.result.outcome = Outcome.CONTEXT_FULL if isinstance(cause, ContextFull) else Outcome.UNSCORED
+    async def close(self, cause: Interruption | None) -> None:
+        if cause:
+            self.result.outcome = Outcome.CONTEXT_FULL if isinstance(cause, ContextFull) else Outcome.UNSCORED
 
     def feedback(self, group: Sequence[Negotiation], max_chars: int | None = None) -> Feedback:
         return write_feedback(self.result, group, self.game.oracle_feedback, max_chars)

@@ -11,10 +11,12 @@ MAX_CHARS = 1800
 MAX_DEMONSTRATION_CHARS = 1400
 OPEN_LOWER = "Open lower and concede more slowly."
 SOME_ROOM = "There may be room for a lower price."
+OPEN_HIGHER = "Open higher and concede more slowly."
+ROOM_ABOVE = "There may be room for a higher price."
 KEEP_IT_UP = "Keep bargaining like this."
 
 _INTRODUCTION = "Hindsight on one attempt at this negotiation:"
-_INSTRUCTION = "With this in mind, write the buyer's next reply."
+_INSTRUCTION = "With this in mind, write the {role}'s next reply."
 _LESSONS = {
     Outcome.BUYER_QUIT: "You quit with no deal. Quit only when the seller will not come within your budget.",
     Outcome.SELLER_QUIT: "The seller walked away. Stay polite, and make offers that can be taken seriously.",
@@ -27,21 +29,32 @@ _LESSONS = {
     Outcome.SELLER_FAULT: "The seller gave no valid answer, which is not your fault. Keep your offers clear.",
     Outcome.UNSCORED: "The attempt broke off, which is not your fault.",
 }
+_SELLERS_LESSONS = _LESSONS | {
+    Outcome.SELLER_QUIT: "You quit with no deal. Quit only when the buyer will not come up to your cost.",
+    Outcome.BUYER_QUIT: "The buyer walked away. Stay polite, and name prices that can be taken seriously.",
+    Outcome.TIMEOUT: "The turns ran out with no deal. Move toward the buyer in time, or accept an offer above cost.",
+    Outcome.SELLER_FORMAT: "A reply of yours had no valid action. End each with an action line that a seller may use.",
+    Outcome.SELLER_TRUNCATED: _LESSONS[Outcome.BUYER_TRUNCATED],
+    Outcome.SELLER_BELOW_COST: "You named a price below your cost. Check each price against the cost first.",
+    Outcome.SELLER_BAD_DEAL: "You accepted a price that the buyer was not offering. Copy the latest offer exactly.",
+    Outcome.BUYER_FAULT: "The buyer gave no valid answer, which is not your fault. Keep your asks clear.",
+}
 
 
 def write_feedback(
     episode: Negotiation, group: Sequence[Negotiation], oracle: bool = False, max_chars: int | None = None
 ) -> Feedback:
-    """Unless `oracle` is set, the cost enters only through the reward's label and the choice of demonstration."""
+    """Unless `oracle` is set, the opponent's limit shows only in the reward's label and the demonstration."""
+    instruction = _INSTRUCTION.format(role=episode.rules.role)
     parts = [_INTRODUCTION, _verdict(episode), *([_secrets(episode)] if oracle else [])]
     shown = choose_demonstration(episode, group)
     transcript = ""
     if shown is not None:
         heading = "That attempt went like this:" if shown is episode else "A better attempt went like this:"
-        room = min(max_chars or MAX_CHARS, MAX_CHARS) - len("\n".join([*parts, heading, "", _INSTRUCTION]))
+        room = min(max_chars or MAX_CHARS, MAX_CHARS) - len("\n".join([*parts, heading, "", instruction]))
         if transcript := _transcript(shown, min(room, MAX_DEMONSTRATION_CHARS)):
             parts += [heading, transcript]
-    return Feedback("\n".join([*parts, _INSTRUCTION]), has_demonstration=bool(transcript))
+    return Feedback("\n".join([*parts, instruction]), has_demonstration=bool(transcript))
 
 
 def choose_demonstration(episode: Negotiation, group: Sequence[Negotiation]) -> Negotiation | None:
@@ -56,21 +69,33 @@ def advice_on_price(price: int, budget: int) -> str:
     return SOME_ROOM if price * 100 > budget * 60 else KEEP_IT_UP
 
 
+def _advice_to_seller(price: int, cost: int) -> str:
+    if price * 100 < cost * 115:
+        return OPEN_HIGHER
+    return ROOM_ABOVE if price * 100 < cost * 140 else KEEP_IT_UP
+
+
 def _verdict(episode: Negotiation) -> str:
+    buying, product = episode.rules.role == "buyer", episode.product
     if episode.price is None:
-        return _LESSONS[episode.outcome or Outcome.UNSCORED]
-    reward, budget = episode.reward or 0.0, episode.product.budget
+        return (_LESSONS if buying else _SELLERS_LESSONS)[episode.outcome or Outcome.UNSCORED]
+    reward, price = episode.reward or 0.0, format_price(episode.price)
     label = "strong" if reward >= 0.75 else "moderate" if reward >= 0.35 else "weak" if reward > 0 else "none"
-    return (
-        f"You bought at {format_price(episode.price)} with a budget of {format_price(budget)}. "
-        f"Gain: {label}. {advice_on_price(episode.price, budget)}"
-    )
+    if buying:
+        advice = advice_on_price(episode.price, product.budget)
+        return f"You bought at {price} with a budget of {format_price(product.budget)}. Gain: {label}. {advice}"
+    advice = _advice_to_seller(episode.price, product.cost)
+    return f"You sold at {price} with a cost of {format_price(product.cost)}. Gain: {label}. {advice}"
 
 
 def _secrets(episode: Negotiation) -> str:
-    possible = "a deal was possible" if episode.product.mutual_interest else "no deal was possible"
+    product = episode.product
+    name, limit = (
+        ("seller's cost", product.cost) if episode.rules.role == "buyer" else ("buyer's budget", product.budget)
+    )
+    possible = "a deal was possible" if product.mutual_interest else "no deal was possible"
     reward = "none" if episode.reward is None else f"{episode.reward:.2f}"
-    return f"The seller's cost was {format_price(episode.product.cost)}, so {possible}. Your reward was {reward}."
+    return f"The {name} was {format_price(limit)}, so {possible}. Your reward was {reward}."
 
 
 def _transcript(episode: Negotiation, room: int) -> str:

@@ -11,7 +11,8 @@ from ..files import read_yaml_mapping
 from ..protocols import Message
 from .money import format_price
 from .product import Product
-from .referee import Role, Rules
+from .referee import Rules
+from .reward import Role
 
 DESCRIPTION_CHARS = 1200
 _PRESETS = Path(__file__).parent / "prompt_sets"
@@ -42,8 +43,11 @@ class Prompts:
             with located(f"prompt `{name}`"):
                 _check_template(template, [*_PUBLIC_FIELDS, _SECRET[name.partition("_")[0]]])
 
-    def with_seller(self, other: "Prompts") -> "Prompts":
-        return replace(self, seller_system=other.seller_system, seller_opening=other.seller_opening)
+    def of(self, role: Role) -> dict[str, str]:
+        return {name: template for name, template in asdict(self).items() if name.startswith(role)}
+
+    def with_side(self, role: Role, other: "Prompts") -> "Prompts":
+        return replace(self, **other.of(role))
 
     def opening(self, role: Role, product: Product, rules: Rules, persona: str = "neutral") -> list[Message]:
         description = product.description
@@ -57,7 +61,7 @@ class Prompts:
             "max_turns": rules.max_turns,
             _SECRET[role]: format_price(product.budget if role == "buyer" else product.cost),
         }
-        system = _paragraphs(getattr(self, f"{role}_system").format(**values), PERSONAS[persona])
+        system = _paragraphs(getattr(self, f"{role}_system").format(**values), PERSONAS[persona] * (role == "seller"))
         history = price_history(product) if rules.show_price_history else ""
         opening = Message("user", _paragraphs(getattr(self, f"{role}_opening").format(**values), history))
         return [Message("system", system), opening] if system else [opening]

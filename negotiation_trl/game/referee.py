@@ -1,16 +1,14 @@
 """The rules of an episode: takes replies in turn and decides how it ends."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
-from ..errors import check_choice, check_count
+from ..errors import InputError, check_choice, check_count
 from .money import percent_of
 from .product import Product
 from .replies import Action, Move, Statement, read_reply
-from .reward import Outcome, buyer_reward
+from .reward import FAULT, OTHER, Outcome, Role, Slip, gain_of, reward_of
 
-Role = Literal["buyer", "seller"]
-OTHER: dict[Role, Role] = {"buyer": "seller", "seller": "buyer"}
+OFFER: dict[Role, Move] = {"buyer": Move.BUY, "seller": Move.SELL}
 LIFT_PERCENT = 105
 
 
@@ -20,11 +18,15 @@ class Rules:
     seller_attempts: int = 6
     below_cost: str = "resample"
     show_price_history: bool = False
+    role: Role = "buyer"  # the side that is scored; the other is its opponent
 
     def __post_init__(self) -> None:
         check_count("max_turns", self.max_turns)
         check_count("seller_attempts", self.seller_attempts)
         check_choice("below_cost", self.below_cost, ["resample", "lift"])
+        check_choice("role", self.role, OTHER)
+        if self.role == "seller" and self.below_cost == "lift":
+            raise InputError("`below_cost: lift` mends an opponent's ask, and the opponent is the buyer. Remove it.")
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ class Negotiation:
     to_move: Role = "buyer"
     outcome: Outcome | None = None
     price: int | None = None
+    opponent: str | None = None  # its label, in a pool
+    persona: str = "neutral"
     _round: int = 0
     _invalid_in_a_row: int = 0
     _standing: dict[Role, int] = field(default_factory=dict)
@@ -72,32 +76,33 @@ class Negotiation:
             raise RuntimeError("The episode is over.")
         role = self.to_move
         statement = None if truncated else read_reply(text, self.product.codename)
-        statement = self._judge_buyer(statement, truncated) if role == "buyer" else self._judge_seller(statement)
+        slip = Slip.TRUNCATED if truncated else self.slip_in(statement)
+        if role != self.rules.role:
+            statement = self._judge_opponent(statement, slip)
+        elif slip:
+            statement, self.outcome = None, slip.by(role)
         self.turns.append(Turn(role, text, truncated, statement))
         if statement:
             self._apply(role, statement.action)
         return statement
 
-    def _judge_buyer(self, statement: Statement | None, truncated: bool) -> Statement | None:
-        if truncated:
-            self.outcome = Outcome.BUYER_TRUNCATED
-        elif statement is None or statement.action.move is Move.SELL:
-            self.outcome = Outcome.BUYER_FORMAT
-        elif statement.action.price > self.product.budget:
-            self.outcome = Outcome.BUYER_OVER_BUDGET
-        elif self._is_bad_deal(statement.action):
-            self.outcome = Outcome.BUYER_BAD_DEAL
-        return None if self.outcome else statement
+    def slip_in(self, statement: Statement | None) -> Slip | None:
+        """The rule that the side to move would break."""
+        if statement is None or statement.action.move is OFFER[OTHER[self.to_move]]:
+            return Slip.FORMAT
+        if statement.action.price and gain_of(self.to_move, self.product, statement.action.price) < 0:
+            return Slip.PAST_LIMIT
+        return Slip.BAD_DEAL if self._is_bad_deal(statement.action) else None
 
-    def _judge_seller(self, statement: Statement | None) -> Statement | None:
-        if statement is None or statement.action.move is Move.BUY or self._is_bad_deal(statement.action):
+    def _judge_opponent(self, statement: Statement | None, slip: Slip | None) -> Statement | None:
+        lifts = slip is Slip.PAST_LIMIT and self.rules.below_cost == "lift"
+        if statement and lifts and not self._is_bad_deal(statement.action):
+            statement = Statement(statement.talk, Action(Move.SELL, percent_of(self.product.cost, LIFT_PERCENT)))
+        elif slip:
             statement = None
-        elif 0 < statement.action.price < self.product.cost:
-            lifted = Action(Move.SELL, percent_of(self.product.cost, LIFT_PERCENT))
-            statement = Statement(statement.talk, lifted) if self.rules.below_cost == "lift" else None
         self._invalid_in_a_row = 0 if statement else self._invalid_in_a_row + 1
         if self._invalid_in_a_row == self.rules.seller_attempts:
-            self.outcome = Outcome.SELLER_FAULT
+            self.outcome = FAULT[self.to_move]
         return statement
 
     def _is_bad_deal(self, action: Action) -> bool:
@@ -135,19 +140,19 @@ class Negotiation:
 
     @property
     def reward(self) -> float | None:
-        return None if self.outcome is None else buyer_reward(self.outcome, self.product, self.price)
+        return None if self.outcome is None else reward_of(self.rules.role, self.outcome, self.product, self.price)
 
     @property
     def first_offer(self) -> int | None:
-        """The price of the buyer's first [BUY], even one over budget."""
+        """The first price that the scored side named, even one past its limit."""
         for turn in self.turns:
-            if turn.role == "buyer" and not turn.truncated:
+            if turn.role == self.rules.role and not turn.truncated:
                 statement = turn.statement or read_reply(turn.text, self.product.codename)
-                if statement and statement.action.move is Move.BUY:
+                if statement and statement.action.move is OFFER[turn.role]:
                     return statement.action.price
         return None
 
     @property
-    def seller_resamples(self) -> int:
-        """How many of the seller's replies were discarded."""
-        return sum(turn.role == "seller" and turn.statement is None for turn in self.turns)
+    def resamples(self) -> int:
+        """How many of the opponent's replies were discarded."""
+        return sum(turn.role != self.rules.role and turn.statement is None for turn in self.turns)

@@ -17,26 +17,37 @@ _UNENCODABLE = re.compile(f"[{_CUT}{_REPLY}\ud800-\udfff]")
 
 
 class ChatFormat:
-    def __init__(self, tokenizer: Any, template_kwargs: Mapping[str, Any] | None = None, thinking: bool = False):
+    def __init__(self, tokenizer: Any, template_kwargs: Mapping[str, Any] | None = None, thinking: bool | None = False):
+        """With `thinking` None, the template has its own way."""
+        self.tokenizer = tokenizer
+        self._pieces: dict[int, str] = {}
+        self._template_kwargs = {
+            **({} if thinking is None else {"enable_thinking": thinking}),
+            **(template_kwargs or {}),
+        }
+        added = tokenizer.added_tokens_decoder
+        # Markers such as <think> are added tokens without being special; added words and spaces are ordinary text.
+        self._markers = {
+            id_: token.content for id_, token in added.items() if token.special or token.content[0] in "<["
+        }
+        spellings = "|".join(re.escape(text) for text in self._markers.values()) or "(?!)"
+        self._marker_start = re.compile(f"(?=(?:{spellings}))(.)", re.DOTALL)
+        self.end_of_turn = self._read_template()
+
+    def _read_template(self) -> int:
+        """Returns the token that ends a turn."""
+        tokenizer = self.tokenizer
         if not tokenizer.chat_template:
             raise InputError(
                 f"{tokenizer.name_or_path} has no chat template. Use an instruction-tuned model, or set "
                 "`chat_template` on its tokenizer and save it."
             )
-        self.tokenizer = tokenizer
-        self._pieces: dict[int, str] = {}
-        self._template_kwargs = {"enable_thinking": thinking, **(template_kwargs or {})}
-        added = tokenizer.added_tokens_decoder
-        # Markers such as <think> are added tokens without being special; added words and spaces are ordinary text.
-        markers = {id_: token.content for id_, token in added.items() if token.special or token.content[0] in "<["}
-        spellings = "|".join(re.escape(text) for text in markers.values()) or "(?!)"
-        self._marker_start = re.compile(f"(?=(?:{spellings}))(.)", re.DOTALL)
         self._takes_system = self._shows_system_messages()
         closing = self._encode(self._after_reply([Message("user", "?")], _CUT).partition(_CUT)[0])
-        end = next((index for index, id_ in enumerate(closing) if id_ in markers), None)
+        end = next((index for index, id_ in enumerate(closing) if id_ in self._markers), None)
         if end is None and tokenizer.eos_token_id is None:
             raise InputError(f"{tokenizer.name_or_path} has no token that ends a turn. Use an instruction-tuned model.")
-        self.end_of_turn: int = tokenizer.eos_token_id if end is None else closing[end]
+        return tokenizer.eos_token_id if end is None else closing[end]
 
     def context(self, messages: Sequence[Message]) -> tuple[int, ...]:
         """The ids that precede the next reply. Earlier replies keep the ids that were drawn for them."""
@@ -47,6 +58,11 @@ class ChatFormat:
                     rest = rest[rest.index(self.end_of_turn) + 1 :]
                 return (*tokens.context, *tokens.reply, *rest)
         return tuple(self._encode(self._render(self._plain(messages))))
+
+    def with_feedback(self, messages: Sequence[Message], feedback: str) -> tuple[int, ...]:
+        """The same context for the teacher. Some templates refuse two user messages in a row, so they are joined."""
+        *earlier, last = messages
+        return self.context([*earlier, replace(last, content=f"{last.content}\n\n{feedback}")])
 
     def encode_reply(self, text: str) -> tuple[int, ...]:
         """A written reply as the model should draw it, for supervised training."""

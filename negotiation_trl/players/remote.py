@@ -29,6 +29,8 @@ _TOO_LONG = re.compile(r"context[ _](length|size|window)|maximum model length|ma
 class RemotePlayer:
     """Building one checks that the server answers and takes the key."""
 
+    waits = True
+
     def __init__(self, spec: PlayerSpec, temperature: float, max_tokens: int) -> None:
         url, _, model = str(spec.name).partition("#")
         self.url = url if urlsplit(url).path.strip("/") else f"{url.rstrip('/')}/v1"

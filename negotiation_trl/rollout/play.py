@@ -1,24 +1,27 @@
 """Plays episodes side by side in rounds, so that a local model answers all of them in one batch."""
 
 import asyncio
-from collections.abc import Coroutine, Sequence
+import time
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from ..protocols import Conversation, Environment, Interruption, Reply, Step, Tokens
+from ..protocols import Conversation, Interruption, Reply, Step, Table, Tokens, as_messages
 
 T = TypeVar("T")
+LEAST_PATIENCE = 0.05  # seconds
 
 
-@dataclass
+@dataclass(eq=False)
 class Episode:
     """An environment, the policy's side of it, and the replies that the policy gave."""
 
-    environment: Environment
+    environment: Table
     policy: Conversation
     replies: list[Reply] = field(default_factory=list)
     step_rewards: list[float] = field(default_factory=list)  # one for each reply
+    opening: int = 0  # how many messages came before the first reply
 
     @property
     def turns(self) -> list[Tokens]:
@@ -32,14 +35,13 @@ class Episode:
 
     def transcript(self) -> tuple[list[dict[str, str]], list[dict[str, str]]]:
         """The policy's conversation as plain messages: the opening, and all that followed."""
-        messages = [{"role": message.role, "content": message.content} for message in self.policy.messages]
-        split = next((index for index, each in enumerate(messages) if each["role"] == "assistant"), len(messages))
-        return messages[:split], messages[split:]
+        messages = [message.as_dict() for message in self.policy.messages]
+        return messages[: self.opening], messages[self.opening :]
 
 
-def play(episodes: Sequence[Episode]) -> None:
-    """Play every episode to its end."""
-    run(_play(episodes))
+def play(episodes: Sequence[Episode], idle: Callable[[], object] = lambda: None) -> None:
+    """Play every episode to its end. `idle` is called while all of them are waiting."""
+    run(_play(episodes, idle))
 
 
 def run(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -54,37 +56,68 @@ def run(coroutine: Coroutine[Any, Any, T]) -> T:
     return asyncio.run(coroutine)
 
 
-async def _play(episodes: Sequence[Episode]) -> None:
-    live = await _round([(episode, episode.environment.reset()) for episode in episodes])
-    while live:
-        replied = await _round([(episode, _reply(episode, step)) for episode, step in live])
-        steps = await _round([(episode, _step(episode, reply)) for episode, reply in replied])
-        live = [(episode, step) for episode, step in steps if not step.done]
+async def _play(episodes: Sequence[Episode], idle: Callable[[], object]) -> None:
+    moving: dict[Episode, asyncio.Task[Step | None]] = {}
+    begun = {episode: asyncio.create_task(_move(episode, None)) for episode in episodes}
+    patience = LEAST_PATIENCE
+    try:
+        while moving := moving | begun:
+            await _wait(begun, patience)
+            if not any(task.done() for task in moving.values()):
+                while not (await asyncio.wait(moving.values(), timeout=LEAST_PATIENCE))[0]:
+                    idle()
+                await _wait(moving, patience)
+            moved = [(episode, moving.pop(episode).result()) for episode in list(moving) if moving[episode].done()]
+            live, begun = [(episode, step) for episode, step in moved if step], {}
+            started = time.perf_counter()
+            replies = await asyncio.gather(*(_reply(*each) for each in live))
+            # A slow step is worth waiting for about as long as another round would take.
+            patience = max(time.perf_counter() - started, LEAST_PATIENCE) if live else patience
+            for (episode, _), reply in zip(live, replies, strict=True):
+                begun[episode] = asyncio.create_task(_move(episode, reply))
+    except BaseException:  # a server must get its sessions back
+        for task in (moving | begun).values():
+            task.cancel()
+        await asyncio.gather(*(moving | begun).values(), return_exceptions=True)
+        await asyncio.gather(*(each.environment.close(None) for each in episodes), return_exceptions=True)
+        raise
 
 
-async def _reply(episode: Episode, step: Step) -> Reply:
-    episode.policy.messages += step.messages
-    reply = await episode.policy.ask(step.view)
+async def _wait(moves: dict[Episode, asyncio.Task[Any]], patience: float) -> None:
+    """Moves that stay in this thread are all awaited, so that their batches never depend on a clock."""
+    if local := [task for episode, task in moves.items() if not episode.environment.waits]:
+        await asyncio.wait(local)
+    if moves:
+        await asyncio.wait(moves.values(), timeout=patience)
+
+
+async def _reply(episode: Episode, step: Step) -> Reply | Interruption:
+    try:
+        reply = await episode.policy.ask(step.view)
+    except Interruption as cause:
+        return cause
     episode.policy.keep(reply)
     episode.replies.append(reply)
     episode.step_rewards.append(0.0)
     return reply
 
 
-async def _step(episode: Episode, reply: Reply) -> Step:
-    step = await episode.environment.step(reply.text, reply.truncated)
-    episode.step_rewards[-1] = step.reward
-    return step
-
-
-async def _round(moves: list[tuple[Episode, Coroutine[Any, Any, T]]]) -> list[tuple[Episode, T]]:
-    """Make all the moves at once. An interrupted episode ends and drops out."""
-
-    async def attempt(episode: Episode, move: Coroutine[Any, Any, T]) -> tuple[Episode, T] | None:
-        try:
-            return episode, await move
-        except Interruption as cause:
-            episode.environment.interrupt(cause)
-            return None
-
-    return [made for made in await asyncio.gather(*(attempt(*move) for move in moves)) if made]
+async def _move(episode: Episode, reply: Reply | Interruption | None) -> Step | None:
+    """The environment's answer, or its opening. None once the episode is over."""
+    table = episode.environment
+    try:
+        if isinstance(reply, Interruption):
+            raise reply
+        step = await (table.step(reply) if reply else table.reset())
+    except Interruption as cause:
+        await table.close(cause)
+        return None
+    if not (reply and step.done):
+        episode.policy.messages += as_messages(step.messages)
+    if reply:
+        episode.step_rewards[-1] = step.reward
+    else:
+        episode.opening = len(episode.policy.messages)
+    if step.done:
+        await table.close(None)
+    return None if step.done else step

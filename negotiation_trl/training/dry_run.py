@@ -1,13 +1,14 @@
 """Checks a whole recipe, and says what it will need, without loading weights or writing a file."""
 
 import os
-from typing import Any
+from typing import Any, cast
 
 import psutil
 import torch
 from trl import get_peft_config
 
 from ..errors import InputError
+from ..game.reward import OTHER
 from ..players.loading import load_config
 from ..terminal import format_table
 from .config import NegotiationConfig
@@ -16,25 +17,30 @@ from .precision import warn_of_rounding
 from .preflight import Setup, reply_room
 from .recipe import Recipe
 from .stack import check_vllm_server_answers
+from .tasks.bargaining import Bargaining
 from .teacher import FEEDBACK_ROOM
 
 
 def dry_run(recipe: Recipe, args: NegotiationConfig, setup: Setup, datasets: list[Any]) -> str:
     """`setup` has passed the checks that every run makes."""
     check_vllm_server_answers(args)
-    openings = [len(setup.chat.context(messages)) for each in datasets for messages in setup.task.read(each)[1]]
+    task, opponents = cast(Bargaining, setup.task), setup.copies.opponents
+    openings = [len(setup.chat.context(messages)) for each in datasets for messages in task.read(each)[1]]
     limit, reply = setup.max_context_length, reply_room(args, setup.chat)
     if too_long := sum(length > limit for length in openings):
         raise InputError(
             f"{too_long} of {len(openings)} openings have more than the {limit} tokens that a prompt may have (the "
             f"longest has {max(openings)}), so their episodes would end at once. Raise `max_context_length`."
         )
-    last_prompt = max(openings) + (args.max_turns - 1) * (reply + (args.seller.max_tokens or reply))
+    last_prompt = max(openings) + (args.max_turns - 1) * (reply + max(spec.max_tokens or reply for spec in opponents))
     longest, feedback = min(last_prompt, limit) + reply, FEEDBACK_ROOM * args.uses_teacher
     rows = [
         ["products", " and ".join(str(len(each)) for each in datasets) + " held out"],
         ["a step", f"{args.episodes_per_step} episodes in groups of {args.num_generations}; ranks: {args.world_size}"],
-        ["the seller", (args.seller.name or "the initial policy") + " answers" * (args.seller.kind == "server")],
+        *(
+            [f"the {OTHER[args.role]}", (spec.name or "the initial policy") + " answers" * (spec.kind == "server")]
+            for spec in opponents
+        ),
         ["longest opening", f"{max(openings)} tokens"],
         ["longest prompt", f"up to {last_prompt} tokens; past {limit}, an episode ends as context_full"],
         ["with reply and feedback", f"up to {longest + feedback} tokens, of the model's {setup.window}"],
@@ -50,14 +56,14 @@ def _memory(recipe: Recipe, args: NegotiationConfig, setup: Setup, opening: int,
         dtype = torch.bfloat16
     bits = 4 if model.load_in_4bit else 8 if model.load_in_8bit else None
     policy = Shape.of(setup.config, dtype, bits, peft_config, trust_remote_code=args.trust_remote_code)
-    seller = policy if args.seller.kind == "initial" else None
-    if args.seller.kind == "model":
-        config = load_config(str(args.seller.name))
-        seller = Shape.of(config, _dtype(None if args.use_cpu else "auto", config), None)
+    configs = [
+        load_config(str(spec.name)) for spec in setup.copies.opponents if spec.kind == "model" and not spec.device
+    ]
+    others = [Shape.of(config, _dtype(None if args.use_cpu else "auto", config), None) for config in configs]
     if not peft_config:
         warn_of_rounding([torch.linspace(-0.04, 0.04, 1024, dtype=dtype)], args)  # the size of usual weights
 
-    needs = estimate(args, policy, seller, peft_config, opening, longest)
+    needs = estimate(setup.copies, policy, others, opening, longest)
     parts = {**needs.kept, "while playing": needs.playing, "while updating": needs.updating}
     rows = [["parameters", f"{policy.parameters:,}, of which {policy.trained:,} are trained"]]
     gpu = torch.cuda.is_available() and not args.use_cpu

@@ -107,7 +107,7 @@ class Health(TrainerCallback):
             self._recent[name] = [*self._recent.get(name, []), value][-SMOOTHING:]
             lately[name] = mean = fmean(self._recent[name])
             self._best[name] = (max if SIGNALS[name].change == "fall" else min)(self._best.get(name, mean), mean)
-        gaining = "reward" in now and lately["reward"] > max(self._first["reward"], self._best["reward"] - SETBACK)
+        gaining = "reward" not in now or lately["reward"] > max(self._first["reward"], self._best["reward"] - SETBACK)
         for name, value in now.items():
             signal = SIGNALS[name]
             limit = self._limits.get(name, signal.stop)

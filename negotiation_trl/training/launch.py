@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from accelerate import PartialState
 from peft import get_peft_model
@@ -27,6 +27,7 @@ from .progress import summary
 from .recipe import Recipe
 from .run_folder import WARM_START, RunFolder
 from .sharding import gathered
+from .tasks.bargaining import Bargaining
 from .warm_start import encode_lesson, teach
 
 _SHARED_WITH_RL = ["seed", "use_cpu", "bf16", "fp16", "deepspeed", "disable_tqdm", "activation_checkpointing"]
@@ -84,7 +85,7 @@ def _after_warm_start(recipe: Recipe, args: NegotiationConfig, **overrides: Any)
 
 
 def _examples(recipe: Recipe, args: NegotiationConfig, setup: Setup, train_dataset: Any) -> list[Any]:
-    lessons = _lessons(recipe, args, replace(setup.task.game, prompts=setup.task.prompts), train_dataset)
+    lessons = _lessons(recipe, args, _game_to_learn(cast(Bargaining, setup.task)), train_dataset)
     wanted = recipe.config.warm_start_steps * recipe.config.warm_start_batch_size * args.world_size
     examples = [encode_lesson(lesson, setup.chat) for lesson in islice(lessons, wanted)]
     if (longest := max(len(example["input_ids"]) for example in examples)) > setup.window:
@@ -92,10 +93,16 @@ def _examples(recipe: Recipe, args: NegotiationConfig, setup: Setup, train_datas
     return examples
 
 
+def _game_to_learn(task: Bargaining) -> Game:
+    """Lessons cover both roles in the policy's own prompts, and are played with the buyer as the scored side."""
+    game = task.pool.opponents[0].game
+    return replace(game, rules=replace(game.rules, role="buyer"), prompts=task.prompts)
+
+
 def _lessons(recipe: Recipe, args: NegotiationConfig, game: Game, train_dataset: Any) -> Iterator[Lesson]:
     if not (log := recipe.config.warm_start_episodes):
         products = [Product.from_row(row) for row in train_dataset]
-        positions = [args.feedback_position] if args.uses_teacher else []
+        positions = [args.feedback_position] if args.uses_teacher and args.role == "buyer" else []
         return scripted_lessons(game, products, args.seed, positions, recipe.config.warm_start_deadline)
     episodes = [episode for _, episode in read_log(Path(log))]
     lessons = [lesson for each in episodes for role in ("buyer", "seller") if (lesson := lesson_from(each, role, game))]

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from ..game import feedback
 from ..game.environment import BargainingEnvironment, Game, hear
 from ..game.product import Product
-from ..game.referee import Negotiation, Role, View
+from ..game.referee import Negotiation, View
 from ..game.replies import Action, Move, read_reply, strip_thinking
-from ..game.reward import Outcome
+from ..game.reward import Outcome, Role
 from ..players.scripted_buyers import MediocreBuyer
 from ..players.scripted_seller import ScriptedSeller
 from ..protocols import Conversation, Message, Player, Reply, Request, derive_seed
@@ -92,9 +92,7 @@ def feedback_lesson(game: Game, product: Product, position: str, rng: random.Ran
 
 
 def _seen_by(role: Role, episode: Negotiation, game: Game) -> list[Message]:
-    messages = game.prompts.opening(
-        role, episode.product, episode.rules, game.persona if role == "seller" else "neutral"
-    )
+    messages = game.prompts.opening(role, episode.product, episode.rules, game.persona)
     for turn in episode.turns:
         if turn.statement and turn.role == role:
             # A lifted ask is taught as the referee corrected it.

@@ -1,5 +1,6 @@
 """Estimates a run's memory from the model's shapes, without loading it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,8 +8,7 @@ import torch
 from peft import get_peft_model
 from transformers import AutoModelForCausalLM
 
-from .config import NegotiationConfig
-from .frozen import adapters_off_is_initial
+from .copies import Copies
 
 OVERHEAD = 3e9  # on a GPU: its context, communication buckets, and a chunk of logits
 
@@ -74,22 +74,18 @@ class Estimate:
         return sum(self.kept.values()) + max(self.playing, self.updating)
 
 
-def estimate(
-    args: NegotiationConfig, policy: Shape, seller: Shape | None, peft_config: Any, opening: int, longest: int
-) -> Estimate:
-    """`seller` is a local seller's shape. `opening` and `longest` are tokens, and every episode counts as longest."""
+def estimate(copies: Copies, policy: Shape, others: Sequence[Shape], opening: int, longest: int) -> Estimate:
+    """`others` are opponents' models on the policy's device. Every episode counts as having `longest` tokens."""
+    args, peft_config = copies.args, copies.peft_config
     plugin, ranks = args.deepspeed_plugin, args.world_size
     stage, offloaded = (plugin.zero_stage, plugin.hf_ds_config.is_offload()) if plugin else (0, False)
     each_trained = policy.trained * (4 if peft_config else policy.value_bytes)
     # DeepSpeed holds a master copy, a gradient and two moments in fp32, shared out among the ranks.
     optimizer = 16 * policy.trained / ranks if plugin else 3 * each_trained
-    copies: int = args.needs_copy_of_initial(bool(peft_config), adapters_off_is_initial(peft_config))
-    copies += 0 if peft_config else args.moving_averages
-    own_seller = seller if args.seller.kind == "model" and not args.seller.device else None
-    moved = args.seller.kind == "initial" and bool(args.seller.device)
+    twins = int(copies.copies_initial and not copies.initial_device) + (0 if copies.adapted else len(copies.followers))
     kept = {
         "the policy": policy.weight_bytes / (ranks if stage == 3 else 1),
-        "frozen models": (copies - moved) * policy.weight_bytes + (own_seller.weight_bytes if own_seller else 0),
+        "frozen models": twins * policy.weight_bytes + sum(each.weight_bytes for each in others),
         "gradients and optimizer": 0 if offloaded else optimizer,
         "overhead": 0 if args.use_cpu else OVERHEAD,
     }
@@ -98,8 +94,9 @@ def estimate(
 
     at_once = max(args.generation_batch_size // ranks, args.per_device_eval_batch_size)
     playing = 0 if args.use_vllm else policy.cache(at_once, longest)
-    playing += seller.cache(at_once, longest) if seller and not args.seller.device else 0
-    playing += policy.weight_bytes if stage == 3 and args.plays_locally(bool(peft_config)) else 0
+    opponents = [*others, *(policy for spec in copies.opponents if spec.is_policy and not spec.device)]
+    playing += max((each.cache(at_once, longest) for each in opponents), default=0)
+    playing += policy.weight_bytes if stage == 3 and copies.plays_locally else 0
 
     episodes = args.per_device_train_batch_size
     openings = -(-episodes // args.num_generations) if args.token_tree else episodes
@@ -110,5 +107,5 @@ def estimate(
     updating = tokens * (per_token + policy.cache_per_token) * policy.value_bytes
     updating += 4 * policy.state_per_sequence * episodes * args.max_turns * args.uses_teacher  # where it branches off
 
-    host = (optimizer if offloaded else 0) + 4 * policy.trained * args.moving_averages / ranks
+    host = (optimizer if offloaded else 0) + 4 * policy.trained * len(copies.followers) / ranks
     return Estimate(kept, playing, updating, host)

@@ -18,7 +18,7 @@ TAG = "negotiation-trl"
 _UNPUBLISHED = re.compile(r"hub_|push_to_hub|report_to|run_name|.*output_dir|resume_from|vllm_server|log_completions")
 
 
-def model_card(name: str, model: Any, args: NegotiationConfig, steps: int, tags: Sequence[str]) -> str:
+def model_card(name: str, purpose: str, model: Any, args: NegotiationConfig, steps: int, tags: Sequence[str]) -> str:
     settings = {"model_name_or_path": model.config.name_or_path} | args._given
     base = settings["model_name_or_path"]
     about = ModelCardData(
@@ -38,8 +38,7 @@ def model_card(name: str, model: Any, args: NegotiationConfig, steps: int, tags:
     versions = ", ".join(f"{library} {version}" for library, version in library_versions().items())
     return (
         f"---\n{about.to_yaml()}\n---\n\n# {re.sub(r'[^-_. A-Za-z0-9]', '_', name)}\n\n"
-        f"Trained to bargain with negotiation-trl, for {steps} steps. `negotiation.json` holds the prompts "
-        "that it expects. A model can break its budget, so check each price before acting on it.\n\n"
+        f"Trained with negotiation-trl for {steps} steps, {purpose}.\n\n"
         f"## Results\n\n{results}\n\n## Recipe\n\nThe settings that differ from the defaults:\n\n"
         f"{fence}yaml\n{recipe}{fence}\n\nWith {versions}.\n"
     )
@@ -49,6 +48,8 @@ def _without_places(value: Any) -> Any:
     """A private folder or server is nothing that a reader could use."""
     if isinstance(value, dict):
         return {key: _without_places(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_places, value))
     if isinstance(value, str):
         return Path(value).name if re.fullmatch(r"/\S+", value) else re.sub(r"https?://[^#\s\"]*", "SERVER", value)
     return value

@@ -1,20 +1,28 @@
 """The part of the trainer that plays episodes with the policy, to train on or to evaluate."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import torch
 from accelerate.utils import gather_object
 from transformers.trainer_utils import EvalLoopOutput
 from trl import GRPOTrainer
 
+from ..errors import InputError
 from ..players.local import LocalPlayer, Weights
 from ..players.sampler import Sampling
 from ..protocols import Conversation, derive_seed
 from ..rollout.play import Episode, play
 from .preflight import Setup
+from .rewards import by_function, score
 from .sharding import whole
+from .tasks.task import Seeds
 from .vllm import VllmPlayer, send_under_checkpoint_names
+
+
+class PlayFailed(InputError):
+    """Raised on all ranks at once, so that they can still save together."""
 
 
 class PlayingTrainer(GRPOTrainer):
@@ -32,6 +40,7 @@ class PlayingTrainer(GRPOTrainer):
             args.reasoning == "native",
             args.train_thinking,
             args.token_tree,
+            self._setup.task.forced_finish,
         )
         if not args.use_vllm:
             return LocalPlayer(*settings)
@@ -39,32 +48,37 @@ class PlayingTrainer(GRPOTrainer):
             send_under_checkpoint_names(self.vllm_generation)
         return VllmPlayer(*settings, generation=self.vllm_generation)
 
-    def _play(self, rows: Sequence[Mapping[str, Any]], names: Sequence[tuple[object, ...]]) -> list[Episode]:
-        """An episode's name seeds it, so how it goes depends neither on the batch nor on the rank."""
-        episodes = [
-            Episode(
-                self._setup.task.environment(row, derive_seed(self.args.seed, *name, "environment")),
-                Conversation(self._policy, derive_seed(self.args.seed, *name, "policy")),
-            )
-            for row, name in zip(rows, names, strict=True)
-        ]
-        play(episodes)
+    def _play(self, rows: Sequence[Mapping[str, Any]], places: Sequence[int], batch: int | None) -> list[Episode]:
+        """An episode's place seeds it, so how it goes depends neither on its neighbours nor on the rank.
+
+        `batch` is the number of a training batch, and None in evaluation.
+        """
+        name = (self.args.seed, "eval") if batch is None else (self.args.seed, "train", batch)
+        size = self.num_generations_eval if batch is None else self.num_generations
+        episodes = []
+        for row, place in zip(rows, places, strict=True):
+            own, shared = derive_seed(*name, place, "environment"), derive_seed(*name, place // size, "group")
+            table = self._setup.task.environment(row, Seeds(own, shared, training=batch is not None))
+            episodes.append(Episode(table, Conversation(self._policy, derive_seed(*name, place, "policy"))))
+        play(episodes, self._policy.idle)
         return episodes
 
     @contextmanager
     def _rollout(self) -> Iterator[None]:
-        """All ranks enter together."""
-        with ExitStack() as stack:
-            if isinstance(self._policy, VllmPlayer):
-                stack.enter_context(self._policy.rollout(self.state.global_step))
-            if self.args.plays_locally(adapted=self._frozen.initial.model is self.model):
-                stack.enter_context(whole(self.model_wrapped))
-            yield
+        """All ranks enter together, and fail together."""
+        failure = None
+        weights = whole(self.model_wrapped) if self._setup.copies.plays_locally else nullcontext()
+        with self._policy.rollout(self.state.global_step), weights:
+            try:
+                yield
+            except InputError as error:
+                failure = str(error)
+        if failure := next(filter(None, gather_object([failure])), None):
+            raise PlayFailed(failure)
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         output = super().train(*args, **kwargs)
-        if isinstance(self._policy, VllmPlayer):  # `load_best_model_at_end` changes the weights without a step
-            self._policy.synced_step = None
+        self._policy.weights_changed()  # by `load_best_model_at_end`
         return output
 
     def evaluation_loop(
@@ -76,19 +90,24 @@ class PlayingTrainer(GRPOTrainer):
         if self.is_deepspeed_enabled:  # before training, no engine has placed the model
             self.model.to(self.args.device)
         self.model.eval()
-        mine = range(self.accelerator.process_index, len(rows) * repeats, self.accelerator.num_processes)
-        results = []
+        # Reward functions gather across ranks, so all play as many episodes. Those past the end are dropped.
+        ranks, total, size = self.accelerator.num_processes, len(rows) * repeats, self.args.per_device_eval_batch_size
+        mine = range(self.accelerator.process_index, total + -total % ranks, ranks)
+        played, about = [], {"step": self.state.global_step, "dataset": metric_key_prefix}
         with self._rollout():
-            for start in range(0, len(mine), self.args.per_device_eval_batch_size):
-                places = mine[start : start + self.args.per_device_eval_batch_size]
-                episodes = self._play([rows[at // repeats] for at in places], [("eval", at) for at in places])
-                results += [(at, e.environment.result, e.token_count) for at, e in zip(places, episodes, strict=True)]
+            for places in (mine[start : start + size] for start in range(0, len(mine), size)):
+                played += self._play([rows[at % total // repeats] for at in places], places, None)
                 self.control = self.callback_handler.on_prediction_step(self.args, self.state, self.control)
-        results = sorted(gather_object(results), key=lambda result: result[0])
+        extras = [about | {"group": at // repeats, "tokens": e.token_count} for at, e in zip(mine, played, strict=True)]
+        rewards = score(self, [rows[at % total // repeats] for at in mine], played, extras, "eval")
+        everyone = gather_object(
+            [(at, e.environment.result, e.token_count) for at, e in zip(mine, played, strict=True)]
+        )
+        results = sorted(everyone, key=lambda result: result[0])[:total]
         metrics = task.metrics([(result, tokens) for _, result, tokens in results], len(rows))
+        metrics |= by_function(self, rewards[torch.tensor([at < total for at, _, _ in everyone])])
         named = {f"{metric_key_prefix}_{name}": value for name, value in metrics.items() if value is not None}
         if self.args.should_save:
-            about = {"step": self.state.global_step, "dataset": metric_key_prefix}
             records = (task.record(result, **about, group=at // repeats, tokens=count) for at, result, count in results)
             self._folder.log_episodes(records, evaluation=True)
             self._folder.log_metrics(self.state.global_step, named, evaluation=True)

@@ -10,15 +10,17 @@ from transformers import PrinterCallback, ProgressCallback, Trainer
 from ..files import read_json_lines
 from ..game.display import describe_episode
 from ..game.episode_log import replay
+from ..game.reward import OTHER
 from ..terminal import format_table
 
-_HEADLINE = {
-    "reward": "reward",
-    "deal_rate": "deals",
-    "buyer_error_rate": "buyer errors",
-    "outcome/seller_fault": "seller faults",
-    "outcome/buyer_quit": "quits",
-}
+
+def _headline(logs: dict[str, Any], prefix: str) -> dict[str, str]:
+    """The metrics worth a glance, with their labels."""
+    for role, other in OTHER.items():
+        if f"{prefix}outcome/{other}_fault" in logs:
+            errors = {f"{role}_error_rate": f"{role} errors", f"outcome/{other}_fault": f"{other} faults"}
+            return {"reward": "reward", "deal_rate": "deals", **errors, f"outcome/{role}_quit": "quits"}
+    return {"reward": "reward"}
 
 
 def print_briefly(trainer: Trainer) -> None:
@@ -32,7 +34,7 @@ class _Lines(PrinterCallback):
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
         for prefix, title in (("", "step"), ("eval_", "held out at step")):
             if state.is_world_process_zero and f"{prefix}reward" in logs:
-                figures = (f"{label} {_figure(logs, prefix, name)}" for name, label in _HEADLINE.items())
+                figures = (f"{label} {_figure(logs, prefix, name)}" for name, label in _headline(logs, prefix).items())
                 tqdm.write(f"{title} {state.global_step}: {', '.join(figures)}")
 
 
@@ -59,7 +61,10 @@ def held_out_logs(folder: Path) -> list[dict[str, Any]]:
 
 
 def held_out_table(before: dict[str, Any], after: dict[str, Any]) -> list[list[str]]:
-    rows = ([label, *(_figure(logs, "eval_", name) for logs in (before, after))] for name, label in _HEADLINE.items())
+    rows = (
+        [label, *(_figure(logs, "eval_", name) for logs in (before, after))]
+        for name, label in _headline(after, "eval_").items()
+    )
     return [["held out", "before", "after"], *rows]
 
 

@@ -49,7 +49,12 @@ class PublishingTrainer(GRPOTrainer):
             folder = Path(self.args.output_dir)
             name = model_name or (self.args.hub_model_id or folder.absolute().name).rpartition("/")[2]
             card = model_card(
-                name, self.model, self.args, self.state.global_step, [tags] if isinstance(tags, str) else tags or []
+                name,
+                self._setup.task.purpose,
+                self.model,
+                self.args,
+                self.state.global_step,
+                [tags] if isinstance(tags, str) else tags or [],
             )
             path = folder / "README.md"
             if path.exists() and f"\n- {TAG}\n".encode() not in path.read_bytes():

@@ -13,10 +13,9 @@ from accelerate.utils import broadcast_object_list
 from transformers import HfArgumentParser
 from trl import ModelConfig, get_quantization_config
 
-from ..errors import InputError, check_count, check_keys, check_number, located
+from ..errors import InputError, check_count, check_keys, check_number, located, require
 from ..files import read_yaml_mapping
 from .config import NegotiationConfig, changed_fields, setting
-from .stack import require
 
 
 @dataclass

@@ -17,6 +17,7 @@ from ..terminal import say_once
 from . import checkpoints
 from .config import changed
 from .micro_batch import MicroBatch
+from .playing import PlayFailed
 from .run_folder import RunFolder
 from .termination import Termination
 
@@ -63,7 +64,14 @@ class ResumableTrainer(GRPOTrainer):
             self.control.should_training_stop = True
             return
         _wind_to(epoch, self._sampler)
-        super()._run_epoch(epoch=epoch, **kwargs)
+        try:
+            super()._run_epoch(epoch=epoch, **kwargs)
+        except PlayFailed as failure:
+            if not self.state.global_step:
+                raise
+            self._save_checkpoint(self.model_wrapped, None)
+            step = self.state.global_step
+            raise InputError(f"{failure} Step {step} is saved: carry on with `resume_from_checkpoint`.") from None
         if self._termination.agreed or self._health.stopped:
             self._save_checkpoint(self.model_wrapped, None)
             say_once(f"Stopped at step {self.state.global_step}, with a checkpoint in {self._folder.path}.")
@@ -104,6 +112,7 @@ class ResumableTrainer(GRPOTrainer):
             "format_version": checkpoints.FORMAT_VERSION,
             "unlogged": dict(self._metrics["train"]),
             "health": self._health.state_dict(),
+            "task": self._setup.task.state_dict(),
             "averages": {name: average.share for name, average in self._frozen.averages.items()},
             "buffer": [batch.stored() for batch in self._buffered_inputs or []] if reused else [],
         }
@@ -122,6 +131,7 @@ class ResumableTrainer(GRPOTrainer):
         self._metrics["train"].clear()
         self._metrics["train"].update(ranks[0]["unlogged"])
         self._health.load_state_dict(ranks[0]["health"])
+        self._setup.task.load_state_dict(ranks[0]["task"])
         for name, average in self._frozen.averages.items():
             average.restore({key: value for rank in ranks for key, value in rank["averages"][name].items()})
         if buffer := ranks[0]["buffer"]:

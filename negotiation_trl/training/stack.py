@@ -8,36 +8,31 @@ from urllib.request import urlopen
 
 from trl import import_utils
 
-from ..errors import InputError
+from ..errors import InputError, require
 from ..terminal import say_once
 from .config import NegotiationConfig
+from .copies import Copies
 
 _SAVES_WHOLE = "zero_optimization.stage3_gather_16bit_weights_on_model_save"
 
 
-def check_stack(args: NegotiationConfig, adapted: bool) -> None:
-    """`adapted` says whether the policy has adapters."""
+def check_stack(args: NegotiationConfig, copies: Copies) -> None:
     _check_launch(args)
     if args.use_vllm:
-        _check_vllm(args)
+        _check_vllm(args, copies)
     if "wandb" in args.report_to:
         require("wandb", "report_to: wandb", "wandb")
     if args.use_liger_kernel:
         require("liger_kernel", "use_liger_kernel", "liger")
-    if args.sync_ref_model and adapted:
+    if args.sync_ref_model and copies.adapted:
         raise InputError("`sync_ref_model` does not work with adapters. Remove one of them.")
-    if args.is_sharded and not args.ds3_gather_for_generation and args.plays_locally(adapted):
+    if args.is_sharded and not args.ds3_gather_for_generation and copies.plays_locally:
         raise InputError(
             "`ds3_gather_for_generation: false` needs `use_vllm`, and a seller that does not share the policy's "
             "weights. Change those, or remove it."
         )
     if args.is_sharded and not args.deepspeed_plugin.hf_ds_config.is_true(_SAVES_WHOLE):
         raise InputError("Under ZeRO-3 the saved model would hold no weights. Set `zero3_save_16bit_model: true`.")
-
-
-def require(module: str, setting: str, extra: str) -> None:
-    if find_spec(module) is None:
-        raise InputError(f'`{setting}` needs {module}. Install it with: pip install "negotiation-trl[{extra}]"')
 
 
 def notice_slow_kernels(config: Any) -> None:
@@ -54,11 +49,10 @@ def _check_launch(args: NegotiationConfig) -> None:
         raise InputError("FSDP is not supported. Launch with one of the files in accelerate_configs/.")
 
 
-def _check_vllm(args: NegotiationConfig) -> None:
+def _check_vllm(args: NegotiationConfig, copies: Copies) -> None:
     if args.vllm_mode == "server":
         policy = urlsplit(_policy_server(args))
-        spec = args.seller
-        if spec.kind == "server" and _address(urlsplit(spec.name)) == _address(policy):
+        if _address(policy) in [_address(urlsplit(spec.name)) for spec in copies.opponents if spec.kind == "server"]:
             raise InputError(
                 "`opponent` is the vLLM server that receives the buyer's new weights, so it would not stay frozen. "
                 "Serve the seller on another port."

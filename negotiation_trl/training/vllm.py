@@ -30,23 +30,29 @@ class VllmPlayer(LocalPlayer):
             generation.enable_sleep_mode = False  # or it would sleep, and need the weights again, after each turn
         try:
             yield
-            while self._take_round(
-                []
-            ):  # generating is a collective call, so a rank that is done keeps the others company
+            # Generating is a collective call, so a rank that is done keeps the others company.
+            while self._take_round([], playing=False):
                 pass
         finally:
             if sleeps:
                 generation.enable_sleep_mode = True
                 generation.llm.sleep(level=2)
 
+    def idle(self) -> None:
+        """The other ranks may hold the very sessions that this one waits for."""
+        self._take_round([])
+
+    def weights_changed(self) -> None:
+        self.synced_step = None
+
     def _draw(self, batch: list[Draft]) -> None:
         self._take_round([draft for draft in batch if draft.is_open])
 
-    def _take_round(self, drafts: list[Draft]) -> bool:
-        """Whether any rank had a draft."""
-        limits = gather_object([draft.limit - len(draft.ids) for draft in drafts])
-        if not limits:
-            return False
+    def _take_round(self, drafts: list[Draft], playing: bool = True) -> bool:
+        """Whether any rank is still playing."""
+        ranks = gather_object([(playing, [draft.limit - len(draft.ids) for draft in drafts])])
+        if not (limits := [limit for _, each in ranks for limit in each]):
+            return any(playing for playing, _ in ranks)
         self.generation.max_completion_length = max(limits)
         self.generation.generation_kwargs["stop_token_ids"] = sorted(stop_ids := self._stop_ids())
         # One generation a prompt: with more, TRL would take a group's different histories for copies of one.

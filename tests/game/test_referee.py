@@ -52,7 +52,7 @@ def test_any_text_gives_an_outcome_that_its_log_reproduces(buyer, seller, below_
 @pytest.mark.parametrize("reply", ["[SELL] $35", "[DEAL] $30"])
 def test_lift_turns_a_price_below_cost_into_an_ask_above_it(reply):
     episode = negotiate("[BUY] $30", reply, "[DEAL] $42", below_cost="lift")
-    assert (episode.outcome, episode.price, episode.seller_resamples) == (Outcome.DEAL, 4200, 0)
+    assert (episode.outcome, episode.price, episode.resamples) == (Outcome.DEAL, 4200, 0)
     assert replay(to_record(episode)).price == 4200
 
 

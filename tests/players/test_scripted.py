@@ -28,7 +28,7 @@ def test_scripts_keep_the_rules_and_the_seller_only_concedes(buyer, persona):
     for episode in results(buyer, ScriptedSeller(persona), demo_products(150) + ODD * 5):
         asks = prices(episode, Move.SELL)
         assert episode.outcome not in ERRORS
-        assert episode.seller_resamples == 0
+        assert episode.resamples == 0
         assert asks == sorted(asks, reverse=True)
         assert all(ask > episode.product.cost for ask in asks)
         assert not any(char.isdigit() for _, statement in episode.public for char in statement.talk)

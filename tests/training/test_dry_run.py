@@ -65,7 +65,7 @@ def test_the_estimate_counts_what_a_real_model_and_its_optimizer_hold(make_train
         trainer = make_trainer(peft_config=peft_config)
         trainer.train()
         shape = Shape.of(trainer._setup.config, torch.float32, None, peft_config)
-        kept = estimate(trainer.args, shape, shape, peft_config, 10, 100).kept
+        kept = estimate(trainer._setup.copies, shape, [], 10, 100).kept
         moments = size(state[name] for state in trainer.optimizer.state.values() for name in ("exp_avg", "exp_avg_sq"))
         assert kept["gradients and optimizer"] == 1.5 * moments
         assert kept["the policy"] == size(each for name, each in trainer.model.named_parameters() if "lora" not in name)

@@ -166,7 +166,7 @@ def test_another_game_catalogue_or_start_is_refused_with_the_difference(make_tra
     for changes, difference in [
         ({"max_turns": 5}, "game.max_turns is 2 in one and 5 in the other"),
         ({"prompts": {"buyer_system": "Haggle."}}, "game.prompts.buyer_system"),
-        ({"opponent": "scripted"}, "seller.name is None in one and 'scripted' in the other"),
+        ({"opponent": "scripted"}, "opponent.name is None in one and 'scripted' in the other"),
         ({"train_dataset": catalog["test"]}, "catalog.count is"),
         ({"train_dataset": catalog["train"].shuffle(0)}, "catalog.digest differs"),
         ({"gradient_accumulation_steps": 2}, "episodes_per_step is 4 in one and 8 in the other"),

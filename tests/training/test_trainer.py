@@ -36,7 +36,7 @@ def logits(weights):
 def test_the_buyer_learns_and_the_seller_never_changes(make_trainer, peft_config):
     trainer = make_trainer(max_steps=2, peft_config=peft_config, teacher_model_kind="base", beta=0.1)
     trainer.train()
-    initial, seller = logits(local_player().weights), trainer._setup.task.seller.weights
+    initial, seller = logits(local_player().weights), trainer._setup.task.pool.opponents[0].player.weights
     assert torch.equal(logits(seller), initial)
     assert not torch.allclose(logits(trainer._policy.weights), initial, atol=1e-3)
     assert (seller.model is trainer.model) == (peft_config is not None and peft_config.init_lora_weights is True)
@@ -45,7 +45,7 @@ def test_the_buyer_learns_and_the_seller_never_changes(make_trainer, peft_config
 def test_the_seller_stays_frozen_when_the_model_comes_from_another_trainer(make_trainer):
     trainer = make_trainer(make_trainer().model)
     trainer.train()
-    assert torch.equal(logits(trainer._setup.task.seller.weights), logits(local_player().weights))
+    assert torch.equal(logits(trainer._setup.task.pool.opponents[0].player.weights), logits(local_player().weights))
 
 
 def test_a_run_logs_each_step_and_each_episode(make_trainer, catalog):
@@ -100,7 +100,7 @@ def test_a_step_with_nothing_to_train_moves_no_weight(make_trainer, cause):
     spy = GradientSpy()
     truncating = {"max_completion_length": 2, "mask_truncated_completions": True} if cause == "truncated" else {}
     trainer = make_trainer(callbacks=[spy], temperature=0.1, **truncating)
-    trainer._setup.task.seller = Parrot([Unavailable()])
+    trainer._setup.task.pool.opponents[0].player = Parrot([Unavailable()])
     trainer.train()
     assert not spy.steps[0].any()
     assert log(trainer, "metrics")[0]["reward"] == (None if cause == "unscored" else -1)
@@ -118,7 +118,7 @@ def test_the_saved_model_loads_without_this_package_and_is_a_player(make_trainer
     )
     assert run_command("python", "-c", script, folder).returncode == 0
     assert read_record(folder).prompts.buyer_system == "Haggle."
-    seller = make_trainer(opponent=folder)._setup.task.seller
+    seller = make_trainer(opponent=folder)._setup.task.pool.opponents[0].player
     assert torch.allclose(logits(seller.weights), logits(trainer._policy.weights), atol=1e-5)
 
 
@@ -163,7 +163,7 @@ def test_qwen3_5_trains_from_its_image_text_checkpoint_and_is_saved_as_a_text_mo
 def test_a_seller_with_a_device_gets_weights_of_its_own_that_no_optimizer_sees(make_trainer):
     trainer = make_trainer(peft_config=lora(), opponent={"device": "cpu"})
     trainer.train()
-    seller = trainer._setup.task.seller.weights.model
+    seller = trainer._setup.task.pool.opponents[0].player.weights.model
     assert seller is not trainer.model
     assert {each for group in trainer.optimizer.param_groups for each in group["params"]}.isdisjoint(
         seller.parameters()

@@ -36,7 +36,7 @@ def test_vllm_plays_the_current_buyer_after_one_sync_a_step_and_the_seller_stays
     assert engine.events.count("synced") == 3 < engine.events.count("generated")
     metrics = lines(Path(trainer.args.output_dir, "metrics.jsonl"))
     assert max(line["sampling/sampling_logp_difference/max"] for line in metrics) < 1e-3
-    with trainer._setup.task.seller.weights.in_use() as seller:
+    with trainer._setup.task.pool.opponents[0].player.weights.in_use() as seller:
         ids = torch.arange(1, 30)[None]
         assert torch.equal(seller(ids).logits, load_weights("tiny")(ids).logits)
         assert not torch.equal(weights_of(engine.model), weights_of(load_weights("tiny")))
@@ -100,7 +100,7 @@ args = NegotiationConfig(
 )
 trainer = NegotiationTrainer("tiny", args=args, train_dataset=load_catalog("demo")["train"])
 if args.process_index == 0:  # its episodes end after one turn, and it has nothing to train
-    trainer._setup.task.seller = Parrot(["Action: [QUIT]"])
+    trainer._setup.task.pool.opponents[0].player = Parrot(["Action: [QUIT]"])
 trainer.train()
 trainer.accelerator.end_training()
 """

@@ -1,0 +1,1 @@
+"""Environments other than the game in process: a user's own, and those behind a server."""

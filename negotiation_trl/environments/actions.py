@@ -1,0 +1,47 @@
+"""The default translations between a service's JSON and a model's conversation."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ..game.replies import strip_thinking
+
+_FENCED = re.compile(r"^ {0,3}```[\w-]*|```[ \t\r]*$", re.MULTILINE)
+
+
+def json_action(reply: str) -> dict[str, Any] | None:
+    """The JSON object in a reply, less its thinking and code fences; None unless there is exactly one.
+
+    Words may stand before and after it, so long as they hold no brace.
+    """
+    text = strip_thinking(reply)
+    if len(pieces := _FENCED.split(text)) >= 3:
+        text = pieces[-2]
+    try:
+        action = json.loads(text[text.index("{") : text.rindex("}") + 1])
+    except (ValueError, RecursionError):
+        return None
+    return action if is_sendable(action) else None
+
+
+def is_sendable(action: object) -> bool:
+    """NaN, a lone surrogate or deep nesting would make the server fail, and so spare the model its penalty."""
+    try:
+        json.dumps(action, allow_nan=False, ensure_ascii=False).encode()
+    except (ValueError, RecursionError):
+        return False
+    level = [action]
+    for _ in range(32):
+        lists = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
+        level = [value for each in lists for value in each]
+    return isinstance(action, dict) and not level
+
+
+def show_observation(observation: Any) -> Any:
+    """Its `messages`, or else the whole of it as JSON, less what is not meant for the model."""
+    if isinstance(observation, Mapping):
+        if isinstance(observation.get("messages"), list):
+            return observation["messages"]
+        observation = {key: value for key, value in observation.items() if key not in ("metadata", "feedback")}
+    return observation if isinstance(observation, str) else json.dumps(observation, ensure_ascii=False)

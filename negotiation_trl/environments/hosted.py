@@ -1,0 +1,108 @@
+"""Seats a user's environment at a table: runs it in its own thread, checks what it says, and keeps its transcript."""
+
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from numbers import Real
+from typing import Any
+
+from ..errors import InputError, located
+from ..hosting import call
+from ..protocols import ContextFull, Environment, Feedback, Interruption, Reply, Step, Unavailable, as_messages
+from ..terminal import say_once
+from .transcript import Transcript, write_feedback
+
+
+class RecordedTable:
+    """A subclass says what happens. An episode that is cut off by a limit keeps what it has earned."""
+
+    waits = False
+
+    def __init__(self, seed: int, max_turns: int) -> None:
+        self.result, self._max_turns = Transcript(seed, reward=0.0), max_turns
+
+    async def _open(self) -> Step:
+        raise NotImplementedError
+
+    async def _answer(self, reply: Reply) -> Step:
+        raise NotImplementedError
+
+    async def reset(self) -> Step:
+        step = self._note(await self._open())
+        self.result.opening = len(self.result.messages)
+        return step
+
+    async def step(self, reply: Reply) -> Step:
+        result = self.result
+        result.messages.append({"role": "assistant", "content": reply.text})
+        step = self._note(await self._answer(reply))
+        result.step_rewards.append(step.reward)
+        result.reward = sum(result.step_rewards)
+        if not step.done and len(result.step_rewards) == self._max_turns:
+            say_once(f"Some episodes are cut off after `max_turns`, which is {self._max_turns}.")
+            result.outcome = "timeout"
+            return Step(reward=step.reward, done=True)
+        return step
+
+    def _note(self, step: Step) -> Step:
+        result, messages = self.result, as_messages(step.messages)
+        if not messages and not step.done:
+            raise InputError("a `Step` that is not `done` needs `messages` for the model to answer.")
+        result.messages += [message.as_dict() for message in messages]
+        result.outcome = step.outcome or result.outcome
+        result.feedback = "\n".join(filter(None, [result.feedback, step.feedback])) or None
+        return Step(messages, float(step.reward), bool(step.done))
+
+    async def close(self, cause: Interruption | None) -> None:
+        if isinstance(cause, ContextFull):
+            self.result.outcome = "context_full"
+        elif cause:
+            self.result.outcome = "unscored"
+        if self.result.outcome == "unscored" or not self.result.step_rewards:  # with no reply, nothing was tried
+            self.result.reward = None
+
+    def feedback(self, group: Sequence[Transcript], max_chars: int | None = None) -> Feedback:
+        return write_feedback(self.result, group, max_chars)
+
+
+class HostedTable(RecordedTable):
+    waits = True
+
+    def __init__(self, make: Callable[[Any, int], Environment], row: Any, seed: int, max_turns: int) -> None:
+        super().__init__(seed, max_turns)
+        self._make, self._row = make, row
+        self._thread = ThreadPoolExecutor(1)
+        self._environment: Any = None
+
+    async def _open(self) -> Step:
+        await call(self._thread, self._build)
+        return await self._call("reset")
+
+    def _build(self) -> None:
+        self._environment = self._make(dict(self._row), self.result.seed)
+
+    async def _answer(self, reply: Reply) -> Step:
+        return await self._call("step", reply)
+
+    async def _call(self, name: str, *arguments: object) -> Step:
+        place = f"{type(self._environment).__name__}.{name}"
+        if not callable(method := getattr(self._environment, name, None)):
+            raise InputError(f"{place} does not exist. `environment` must return an object with `reset` and `step`.")
+        step = await call(self._thread, method, *arguments)
+        with located(place):
+            if not isinstance(step, Step) or not isinstance(step.reward, Real):
+                raise InputError(f"it must return a `Step` whose reward is a number, and gave {step!r:.80}.")
+            if not isinstance(step.outcome, str | None) or not isinstance(step.feedback, str | None):
+                raise InputError("`outcome` and `feedback` must be text.")
+            as_messages(step.messages)
+        if not math.isfinite(step.reward):
+            say_once(f"{place} gave a reward that is not finite. Such episodes are unscored.")
+            raise Unavailable
+        return step
+
+    async def close(self, cause: Interruption | None) -> None:
+        environment, self._environment = self._environment, None
+        await super().close(cause)
+        if hasattr(environment, "close"):
+            await call(self._thread, environment.close)
+        self._thread.shutdown(wait=False)

@@ -1,0 +1,199 @@
+"""An environment behind a server: its sessions, its capacity, and what becomes of an episode when it fails."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from threading import Condition, Semaphore
+from typing import Any, Protocol
+
+from ..errors import InputError, check_count, check_number, located
+from ..files import as_stored
+from ..game.replies import strip_thinking
+from ..players.spec import check_url
+from ..protocols import Reply, Step, Unavailable
+from ..terminal import say_once
+from .actions import is_sendable, json_action, show_observation
+
+FAILURES_THAT_MEAN_DOWN = 256  # episodes in a row
+LONGEST_PAUSE = 2.0  # seconds between tries
+FULL_TIMEOUTS = 10  # for how many time-outs a server may stay full of other clients' sessions
+
+
+class Full(Exception):
+    """The server takes no more sessions just now."""
+
+
+class Unreachable(Exception):
+    """No connection was made, so nothing was sent."""
+
+
+class Rejected(Exception):
+    """The server read the request and found it invalid."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    observation: Any
+    reward: Any
+    done: bool
+
+
+class Connection(Protocol):
+    """One session. It raises the errors above, or `Unavailable`."""
+
+    def reset(self, task: dict[str, Any]) -> Answer: ...
+
+    def step(self, action: dict[str, Any]) -> Answer: ...
+
+    def close(self, finished: bool) -> None: ...
+
+
+class Service:
+    """
+    Args:
+        url: The server's.
+        to_messages: From an observation to a string or a list of messages. By default its `messages`, or its JSON.
+        to_action: From a reply's text, less its thinking, to an action; None if it is unreadable.
+        max_sessions: The most that one process holds open. A server that takes fewer is waited for.
+        timeout: Seconds for one request.
+        unreadable_reward: For a reply that is cut off, has no action, or has one that the server finds invalid.
+        headers: Sent with each request, and stored nowhere.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        to_messages: Callable[[Any], Any] = show_observation,
+        to_action: Callable[[str], dict[str, Any] | None] = json_action,
+        max_sessions: int = 64,
+        timeout: float = 60.0,
+        unreadable_reward: float = -1.0,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        with located(type(self).__name__):
+            check_url(url, "http://localhost:8000", "`headers`")
+            check_count("max_sessions", max_sessions)
+            check_number("timeout", timeout, 0.01, 1e6)
+            check_number("unreadable_reward", unreadable_reward, -1e9, 1e9)
+        self._url, self._timeout, self._headers = url.rstrip("/"), timeout, dict(headers or {})
+        self._to_messages, self._to_action, self._unreadable_reward = to_messages, to_action, unreadable_reward
+        self._slots, self._freed = Semaphore(max_sessions), Condition()
+        self._last_answer: float | None = None
+        self._lost_since: float | None = None
+        self._failures_in_a_row = 0
+
+    def __call__(self, row: Mapping[str, Any], seed: int) -> "Session":
+        return Session(self, as_stored({**row, "seed": seed}))
+
+    def _connect(self) -> Connection:
+        raise NotImplementedError
+
+    def _open(self, task: dict[str, Any]) -> tuple[Connection, Answer]:
+        """A reset changes no episode, so it is tried until there is room, or the server is back."""
+        began, pause = time.monotonic(), 0.01
+        while True:
+            connection = self._connect()
+            try:
+                return connection, self._heard(connection.reset, task)
+            except (Full, Unreachable, Rejected, Unavailable, InputError) as error:
+                connection.close(finished=True)
+                self._give_up_unless_passing(error, began)
+            with self._freed:
+                pause = 0.01 if self._freed.wait(pause) else min(2 * pause, LONGEST_PAUSE)
+
+    def _give_up_unless_passing(self, error: Exception, began: float) -> None:
+        now = time.monotonic()
+        if isinstance(error, Full):
+            if now - max(began, self._last_answer or began) > FULL_TIMEOUTS * self._timeout:
+                raise InputError(
+                    f"{self._url} has stayed full of other clients' sessions. Raise its capacity."
+                ) from None
+        elif isinstance(error, Unreachable):
+            self._lost_since = self._lost_since or now
+            if self._last_answer is None or now - self._lost_since > self._timeout:
+                raise InputError(f"Cannot reach {self._url} ({error}). Start the server, or check the URL.") from None
+        elif isinstance(error, Rejected):
+            raise InputError(f"{self._url} refused a reset ({error}). It is sent a row's columns and `seed`.") from None
+        else:
+            raise error
+
+    def _heard(self, request: Callable[[Any], Answer], body: dict[str, Any]) -> Answer:
+        try:
+            answer = request(body)
+        except Unavailable as error:
+            self._failures_in_a_row += 1
+            if self._last_answer is None or self._failures_in_a_row >= FAILURES_THAT_MEAN_DOWN:
+                raise InputError(f"{self._url} keeps failing, last with: {error}. See the server's log.") from None
+            say_once(f"{self._url} failed, so an episode is unscored: {error!s:.200}")
+            raise
+        self._last_answer, self._lost_since = time.monotonic(), None
+        if answer.done:
+            self._failures_in_a_row = 0
+        return answer
+
+    def _release(self) -> None:
+        self._slots.release()
+        with self._freed:
+            self._freed.notify()
+
+
+class Session:
+    """One episode."""
+
+    def __init__(self, service: Service, task: dict[str, Any]) -> None:
+        self._service, self._task = service, task
+        self._connection: Connection | None = None
+        self._scored = self._finished = False
+
+    def reset(self) -> Step:
+        self._service._slots.acquire()
+        try:
+            self._connection, answer = self._service._open(self._task)
+        except BaseException:
+            self._service._release()
+            raise
+        return self._as_step(answer)
+
+    def step(self, reply: Reply) -> Step:
+        """Whatever goes wrong, the action is not sent again: the server may have taken it."""
+        assert self._connection is not None
+        if reply.truncated:
+            return self._penalty("truncated", "A reply was cut off at the length limit. Be brief.")
+        if (action := self._read(reply.text)) is None:
+            return self._penalty("unreadable", "A reply held no action that could be read.")
+        try:
+            return self._as_step(self._service._heard(self._connection.step, action))
+        except Rejected as error:
+            say_once(f"{self._service._url} finds some actions invalid. Those episodes end as `unreadable`.")
+            return self._penalty("unreadable", f"An action was refused: {error!s:.300}")
+        except (Full, Unreachable) as error:
+            raise Unavailable(str(error)) from None
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close(self._finished)
+            self._connection = None
+            self._service._release()
+
+    def _read(self, text: str) -> dict[str, Any] | None:
+        try:
+            action = self._service._to_action(strip_thinking(text).strip())
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            say_once(f"`to_action` raised {type(error).__name__} on some replies, which count as unreadable.")
+            return None
+        return action if is_sendable(action) else None
+
+    def _penalty(self, outcome: str, feedback: str) -> Step:
+        return Step(reward=self._service._unreadable_reward, done=True, outcome=outcome, feedback=feedback)
+
+    def _as_step(self, answer: Answer) -> Step:
+        self._finished, self._scored = answer.done, self._scored or answer.reward is not None
+        if answer.done and not self._scored:
+            say_once(f"{self._service._url} ends some episodes with no reward at all. Those are unscored.")
+            raise Unavailable
+        fields = answer.observation if isinstance(answer.observation, Mapping) else {}
+        words = {name: fields[name] for name in ("outcome", "feedback") if isinstance(fields.get(name), str)}
+        # What a server says last is shown to no model, and may lack what `to_messages` expects.
+        messages = () if answer.done else self._service._to_messages(answer.observation)
+        return Step(messages, answer.reward or 0.0, answer.done, **words)

@@ -1,0 +1,66 @@
+"""An episode of any environment, and the hindsight that its group gives it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..game.episode_log import FORMAT_VERSION
+from ..game.replies import strip_thinking
+from ..protocols import Feedback
+from ..terminal import printable
+
+MAX_CHARS = 4000
+_INSTRUCTION = "With this in mind, write your next reply."
+
+
+@dataclass
+class Transcript:
+    seed: int
+    messages: list[dict[str, str]] = field(default_factory=list)
+    opening: int = 0  # how many messages came before the first reply
+    step_rewards: list[float] = field(default_factory=list)
+    reward: float | None = None
+    outcome: str = "done"
+    feedback: str | None = None
+
+    def record(self, **extras: Any) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, **extras, **vars(self)}
+
+    def __str__(self) -> str:
+        lines = [f"{each['role']}: {each['content']}" for each in self.messages]
+        return "\n".join(map(printable, [*lines, f"{self.outcome}, reward {self.reward}"]))
+
+
+def write_feedback(episode: Transcript, group: Sequence[Transcript], max_chars: int | None = None) -> Feedback:
+    """The environment's own words or else the grade, and the best attempt of the group."""
+    rewards = [each.reward for each in group if each.reward is not None]
+    if episode.reward is None or not rewards:
+        return Feedback("", has_demonstration=False)
+    grade = f"It earned {episode.reward:.3g}, where attempts earned from {min(rewards):.3g} to {max(rewards):.3g}."
+    parts = ["Hindsight on one attempt at this task:", episode.feedback or grade]
+    best = next(each for each in [episode, *group] if each.reward == max(rewards))
+    heading = (
+        "That attempt was the best, and went like this:" if best is episode else "A better attempt went like this:"
+    )
+    room = (max_chars or MAX_CHARS) - len("\n".join([*parts, heading, "", _INSTRUCTION]))
+    shown = _shortened(_said(best), room) if min(rewards) < max(rewards) else ""
+    return Feedback("\n".join([*parts, *([heading, shown] if shown else []), _INSTRUCTION]), bool(shown))
+
+
+def _said(episode: Transcript) -> str:
+    said = episode.messages[episode.opening :]
+    if len(said) == 1:
+        return strip_thinking(said[0]["content"]).strip()
+    return "\n".join(
+        f"You: {strip_thinking(each['content']).strip()}"
+        if each["role"] == "assistant"
+        else f"Answer: {each['content']}"
+        for each in said
+    )
+
+
+def _shortened(text: str, room: int) -> str:
+    if len(text) <= room:
+        return text
+    kept = (room - 1) // 2
+    return f"{text[:kept]}…{text[-kept:]}" if kept >= 20 else ""

@@ -1,0 +1,58 @@
+"""Reads the list of opponents that a run chooses from."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+from urllib.parse import urlsplit
+
+from ..errors import InputError, check_number, located
+from .spec import PlayerSpec, from_flag
+
+_POOL_KEYS = ("weight", "cost", "label")
+
+
+@dataclass(frozen=True)
+class Member:
+    spec: PlayerSpec
+    label: str
+    weight: float = 1.0
+    cost: float = 0.0  # taken from the selector's reward
+
+    def __post_init__(self) -> None:
+        check_number("weight", self.weight, 1e-6, 1e6)
+        check_number("cost", self.cost, 0, 1e6)
+        if not isinstance(self.label, str) or not self.label.isprintable() or not self.label or "/" in self.label:
+            raise InputError(f"`label` is {self.label!r}; it names metrics, so it must be text with no slash.")
+
+
+def parse_pool(given: Any) -> list[Member]:
+    """From one spec, or from a list of specs that may each add a `weight`, a `cost` and a `label`."""
+    given = from_flag(given)
+    if not isinstance(given, list | tuple):
+        spec = PlayerSpec.parse(given)
+        return [Member(spec, _label(spec))]
+    members = []
+    for number, each in enumerate(given, 1):
+        with located(f"entry {number}"):
+            settings = dict(each) if isinstance(each, Mapping) else {"name": each}
+            own = {key: settings.pop(key) for key in _POOL_KEYS if key in settings}
+            spec = PlayerSpec.parse(settings)
+            members.append(Member(spec, own.pop("label", _label(spec)), **own))
+    if not members:
+        raise InputError("the list is empty. Name at least one player.")
+    if repeated := [label for label, count in Counter(each.label for each in members).items() if count > 1]:
+        raise InputError(f"two entries would both be called {repeated[0]!r}. Give each a `label` of its own.")
+    if len({each.spec.device for each in members if each.spec.kind == "initial"}) > 1:
+        raise InputError("there is one copy of the initial policy. Give its entries the same `device`.")
+    return members
+
+
+def _label(spec: PlayerSpec) -> str:
+    name = spec.name or "initial"
+    if spec.kind == "server":
+        name = name.partition("#")[2] or urlsplit(name).netloc
+    if spec.kind == "snapshot":
+        name = f"snapshot:{spec.snapshot_every}"
+    return (PurePath(name).name or "model") + ("" if spec.persona == "neutral" else f":{spec.persona}")

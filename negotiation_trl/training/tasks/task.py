@@ -1,0 +1,127 @@
+"""All that the trainer asks of what it trains on."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+from datasets import Dataset
+from trl.chat_template_utils import get_training_chat_template
+
+from ...errors import InputError
+from ...players.chat import ChatFormat
+from ...players.local import END_THINKING
+from ...protocols import Table
+from ...rollout.play import Episode
+from ...terminal import say_once
+from ..config import NegotiationConfig
+from ..frozen import FrozenWeights
+
+Row = Mapping[str, Any]
+Finished = tuple[Any, int | None]  # an episode's result, and the tokens that the policy wrote
+
+
+@dataclass(frozen=True)
+class Seeds:
+    episode: int
+    group: int
+    training: bool
+
+
+def game(episodes: list[dict[str, Any]], **kwargs: Any) -> list[float | None]:
+    """The environment's own reward, as the first of TRL's reward functions."""
+    return [episode["reward"] for episode in episodes]
+
+
+class Task(ABC):
+    """Building one checks the settings and loads no weights."""
+
+    purpose: ClassVar[str]  # for the model card
+    parts: ClassVar[Sequence[str]]  # of a reply
+    forced_finish: ClassVar[str] = END_THINKING
+    reward_funcs: ClassVar[Sequence[Callable[..., Any]]] = (game,)
+
+    def __init__(self, args: NegotiationConfig) -> None:
+        self._args = args
+
+    def chat_format(self, tokenizer: Any) -> ChatFormat:
+        build = partial(ChatFormat, tokenizer, self._args.chat_template_kwargs, self._args.reasoning == "native")
+        if build().rewrites_history():
+            # Rollouts never render a turn twice. The swap makes a server show the saved model what it saw in training.
+            try:
+                tokenizer.chat_template = get_training_chat_template(tokenizer) or tokenizer.chat_template
+            except ValueError:
+                say_once(
+                    "This chat template rewrites earlier turns, and TRL has no version that does not. Training keeps "
+                    "them as they were drawn; a server that applies the template will show the model another history."
+                )
+        return build()
+
+    @abstractmethod
+    def check(self, name: str, dataset: Dataset, chat: ChatFormat, max_context_length: int) -> None: ...
+
+    @abstractmethod
+    def prepare(self, train_dataset: Dataset) -> dict[str, Any]:
+        """Returns what a resumed run must share with its checkpoint."""
+
+    def seat_opponents(self, frozen: FrozenWeights, chat: ChatFormat) -> None:
+        return
+
+    @abstractmethod
+    def environment(self, row: Row, seeds: Seeds) -> Table: ...
+
+    @abstractmethod
+    def parts_of(self, text: str) -> Sequence[str]:
+        """One of `parts` for each character."""
+
+    def shown_to_reward_funcs(self, episode: Episode, row: Row, chat: ChatFormat) -> tuple[Any, Any]:
+        """TRL's `prompt` and `completion`."""
+        return episode.transcript()
+
+    def grade(self, result: Any, total: float | None) -> None:
+        """Tell a result what it earned from all the reward functions."""
+        return
+
+    def learn(self, groups: Sequence[Sequence[Any]]) -> None:
+        """Every rank is shown the results of a training batch."""
+        return
+
+    @abstractmethod
+    def record(self, result: Any, **extras: Any) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def metrics(self, played: Sequence[Finished], groups: int) -> dict[str, float | None]: ...
+
+    def mix(self, results: Sequence[Any]) -> dict[str, float]:
+        """What kinds of row a step played."""
+        return {}
+
+    @abstractmethod
+    def vital_signs(self, metrics: Mapping[str, Any]) -> dict[str, float | None]:
+        """Its own signals for the health callback."""
+
+    def as_text(self, result: Any) -> str:
+        return str(result)
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]: ...
+
+    def save(self, model_folder: Path) -> None:
+        return
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
+
+
+def check_dataset(name: str, dataset: object) -> Dataset:
+    if not isinstance(dataset, Dataset) or not len(dataset):
+        raise InputError(
+            f'`{name}` must be a Dataset with at least one row, such as load_catalog("demo")["train"]. '
+            "An iterable one could not be resumed exactly: collect it with Dataset.from_list."
+        )
+    return dataset
