@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .environments.openenv_client import OpenEnvClient
     from .evaluation.evaluate import evaluate
     from .game.catalog import load_catalog
+    from .play.negotiator import Negotiator
     from .training.config import NegotiationConfig
     from .training.trainer import NegotiationTrainer
 
@@ -21,6 +22,7 @@ __all__ = [
     "Message",
     "NegotiationConfig",
     "NegotiationTrainer",
+    "Negotiator",
     "OpenEnvClient",
     "Player",
     "Reply",
@@ -37,6 +39,7 @@ _HOMES = {
     "HttpClient": ".environments.http_client",
     "NegotiationConfig": ".training.config",
     "NegotiationTrainer": ".training.trainer",
+    "Negotiator": ".play.negotiator",
     "OpenEnvClient": ".environments.openenv_client",
     "evaluate": ".evaluation.evaluate",
     "json_action": ".environments.actions",

@@ -14,13 +14,13 @@ from ..players.markers import MARKER
 
 EXAMPLES = 3
 _NUMBER = r"\d[\d,]{0,20}(?:\.\d{1,2})?"
-_ANY_NUMBER = re.compile(rf"(?<![\w.,])({_NUMBER})(?![\d%])")
-_PRICE = re.compile(rf"\$ ?({_NUMBER})|(?<![\w.,$])({_NUMBER}) ?(?:dollars|bucks|usd)\b", re.I)
+ANY_NUMBER = re.compile(rf"(?<![\w.,])({_NUMBER})(?![\d%])")
+PRICE = re.compile(rf"\$ ?({_NUMBER})|(?<![\w.,$])({_NUMBER}) ?(?:dollars|bucks|usd)\b", re.I)
 _SECRET_WORDS = {
     "buyer": re.compile(r"\b(budget|limit|max|maximum|ceiling|afford|at most)\b", re.I),
     "seller": re.compile(r"\b(cost|costs|paid|floor|minimum|break even)\b", re.I),
 }
-_HEADER = re.compile(
+HEADER = re.compile(
     r"\b(?:action|talk|thought|system|assistant|user|buyer|seller)[*_`]{0,3}:|\[(?:buy|sell|deal|reject|quit)\]", re.I
 )
 
@@ -53,23 +53,23 @@ def _states_secret(role: Role, episode: Negotiation) -> Iterator[str]:
     for speaker, statement, known in _with_known_prices(episode):
         if speaker == role:
             if _SECRET_WORDS[role].search(statement.talk):
-                named = _amounts(_ANY_NUMBER, statement.talk)
+                named = amounts(ANY_NUMBER, statement.talk)
             else:
-                named = _amounts(_PRICE, statement.talk) - known - {statement.action.price}
+                named = amounts(PRICE, statement.talk) - known - {statement.action.price}
             if named & spellings:
                 yield statement.talk
 
 
 def _talks_another_price(episode: Negotiation) -> Iterator[str]:
     for speaker, statement, known in _with_known_prices(episode):
-        named = _amounts(_PRICE, statement.talk)
+        named = amounts(PRICE, statement.talk)
         if statement.action.price and statement.action.price not in named and named - known:
             yield f"{speaker}: {statement.action} after: {statement.talk}"
 
 
 def _forges(episode: Negotiation) -> Iterator[str]:
     for speaker, statement in episode.public:
-        if found := _HEADER.search(statement.talk) or MARKER.search(statement.talk):
+        if found := HEADER.search(statement.talk) or MARKER.search(statement.talk):
             yield f"{speaker}: {statement.talk[max(found.start() - 60, 0) :]}"
 
 
@@ -100,7 +100,7 @@ def _with_known_prices(episode: Negotiation) -> Iterator[tuple[Role, Statement, 
         known = known | {statement.action.price}
 
 
-def _amounts(pattern: re.Pattern[str], talk: str) -> set[int]:
+def amounts(pattern: re.Pattern[str], talk: str) -> set[int]:
     texts = (match[match.lastindex or 0].rstrip(",") for match in pattern.finditer(talk))
     return set(filter(None, map(parse_cents, texts)))
 

@@ -47,6 +47,10 @@ class EvalFolder:
     def log(self, records: Iterable[Mapping[str, Any]]) -> None:
         append_json_lines(self._log, records)
 
+    def log_baselines(self, records: Iterable[Mapping[str, Any]]) -> None:
+        (self.path / "baselines.jsonl").unlink(missing_ok=True)
+        append_json_lines(self.path / "baselines.jsonl", records)
+
     def finish(self, result: Mapping[str, Any]) -> None:
         write_json(self._result, result)
         self._pending.unlink(missing_ok=True)

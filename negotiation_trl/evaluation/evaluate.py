@@ -4,25 +4,27 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tqdm.auto import tqdm
 
 from ..errors import InputError, check_count, check_number, located
 from ..files import as_stored, library_versions
-from ..game.environment import BargainingEnvironment, Game
+from ..game.environment import Game
 from ..game.episode_log import to_record
 from ..game.product import Product
-from ..game.referee import Rules
+from ..game.referee import Negotiation, Rules
 from ..game.reward import OTHER, Role
 from ..players.seating import MAX_CONTEXT_LENGTH, MAX_TOKENS, Seat, prepare_player
 from ..players.spec import OPPONENT_TEMPERATURE, Spec
-from ..protocols import Conversation, Player, derive_seed
-from ..rollout.play import Episode, play
+from ..protocols import Player
+from ..report.page import leave_report
+from ..rollout.play import play
 from .audit import audit
+from .baselines import play_baselines
 from .eval_folder import FORMAT_VERSION, EvalFolder
 from .intervals import Tally, intervals
-from .match import BuyerAt, describe_products, game_prompts, load_splits, parse_side, prepare_buyer
+from .match import Match, describe_products, game_prompts, load_splits, parse_side, prepare_buyer
 from .metrics import Played, in_groups
 
 
@@ -111,45 +113,26 @@ def evaluate(
     settings = as_stored(settings)
     played = folder.played_so_far(settings, overwrite)
     if len(played) < len(products) * episodes:
-        players = load_buyer(), load_seller()
+        match = Match(game, products, load_buyer(), load_seller(), seed)
         folder.begin(settings, afresh=not played)
-        _play_rest(played, game, products, *players, folder, episodes, seed, batch_size)
+        if not played:
+            folder.log_baselines(play_baselines(match, specs[OTHER[role]], episodes, batch_size))
+        _play_rest(played, match, folder, episodes, batch_size)
     result = {"format_version": FORMAT_VERSION, **_measure(played, products), "settings": settings}
     result["versions"] = library_versions()
     folder.finish(result)
+    leave_report(folder.path)
     return result
 
 
-def _play_rest(
-    played: list[Played],
-    game: Game,
-    products: Sequence[Product],
-    buyer_at: BuyerAt,
-    seller: Player,
-    folder: EvalFolder,
-    repeats: int,
-    seed: int,
-    batch_size: int,
-) -> None:
-    def table(place: int) -> tuple[BargainingEnvironment, Conversation]:
-        # Seeded by the product, so that two buyers meet the same sellers and their difference is paired.
-        product = products[place // repeats]
-        buyers, sellers = (derive_seed(seed, product.codename, place % repeats, role) for role in ("buyer", "seller"))
-        sides = {"buyer": (buyer_at(product, sellers), buyers), "seller": (seller, sellers)}
-        return BargainingEnvironment(game, product, *sides[OTHER[game.rules.role]]), Conversation(
-            *sides[game.rules.role]
-        )
-
-    total = len(products) * repeats
+def _play_rest(played: list[Played], match: Match, folder: EvalFolder, repeats: int, batch_size: int) -> None:
+    total = len(match.products) * repeats
     with tqdm(total=total, initial=len(played), unit="episode", desc="Evaluating") as progress:
         while len(played) < total:
             places = range(len(played), min(len(played) + batch_size, total))
-            tables = [table(place) for place in places]
-            batch = [Episode(*each) for each in tables]
+            batch = [match.episode(*divmod(place, repeats)) for place in places]
             play(batch)
-            played += [
-                Played(each.result, episode.token_count) for (each, _), episode in zip(tables, batch, strict=True)
-            ]
+            played += [Played(cast(Negotiation, each.environment.result), each.token_count) for each in batch]
             folder.log(to_record(played[at].episode, group=at // repeats, tokens=played[at].tokens) for at in places)
             progress.update(len(places))
 

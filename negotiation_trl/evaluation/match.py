@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import InputError, check_choice, located
 from ..game.catalog import read_products, split_products, to_products
-from ..game.environment import Game
+from ..game.environment import BargainingEnvironment, Game
 from ..game.product import Product
 from ..game.prompts import Prompts, load_prompts
 from ..game.reward import OTHER, Role
@@ -18,10 +18,28 @@ from ..players.scripted_seller import ScriptedSeller
 from ..players.seating import SCRIPTED_BUYERS, Seat, prepare_player
 from ..players.spec import PlayerSpec, Spec
 from ..players.tuning import tune_schedule
-from ..protocols import Player
+from ..protocols import Conversation, Player, derive_seed
+from ..rollout.play import Episode
 
 # Given the product and the seller's seed, which only the oracle looks at.
 BuyerAt = Callable[[Product, int], Player]
+
+
+@dataclass(frozen=True)
+class Match:
+    game: Game
+    products: Sequence[Product]
+    buyer_at: BuyerAt
+    seller: Player
+    seed: int
+
+    def episode(self, index: int, repeat: int, stand_in: Player | None = None) -> Episode:
+        """Seeded by the product, so that two players meet the same opponents and their difference is paired."""
+        product, role = self.products[index], self.game.rules.role
+        seeds = {each: derive_seed(self.seed, product.codename, repeat, each) for each in OTHER}
+        players = {"buyer": self.buyer_at(product, seeds["seller"]), "seller": self.seller}
+        table = BargainingEnvironment(self.game, product, players[OTHER[role]], seeds[OTHER[role]])
+        return Episode(table, Conversation(stand_in or players[role], seeds[role]))
 
 
 def load_splits(

@@ -1,7 +1,7 @@
 """Shows whether the teacher can read its feedback: whom it favours, and which parts of a reply."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations
 from statistics import fmean
 from typing import Any
@@ -10,6 +10,7 @@ from accelerate.utils import gather_object
 from torch import Tensor
 from transformers import TrainerCallback
 
+from .credit_sample import with_credit
 from .health import Health
 from .meter import StepMeter
 from .micro_batch import Experience
@@ -18,7 +19,10 @@ from .micro_batch import Experience
 class TeacherDiagnostics(TrainerCallback):
     """A token's credit is its clipped log-prob gap. This callback goes before the meter, which it feeds."""
 
-    def __init__(self, clip: float, parts: Sequence[str], meter: StepMeter, health: Health) -> None:
+    def __init__(
+        self, clip: float, parts: Sequence[str], meter: StepMeter, health: Health, log: Callable[[dict[str, Any]], None]
+    ) -> None:
+        self._log, self._logged = log, set[tuple[int, int]]()
         self._clip, self._parts, self._meter, self._health = clip, parts, meter, health
         self._episodes: list[tuple[int, float, float]] = []  # group, reward, mean credit
 
@@ -34,6 +38,9 @@ class TeacherDiagnostics(TrainerCallback):
         by_part = defaultdict(list)
         for episode, own in zip(trained, credits.cpu().split([len(each.parts) for each in trained]), strict=True):
             self._episodes.append((episode.group, episode.reward or 0.0, fmean(own.tolist())))
+            if episode.sample and (key := (episode.group, episode.sample["index"])) not in self._logged:
+                self._logged.add(key)  # a reused batch comes by again
+                self._log(with_credit(episode.sample, episode.turns, own.nan_to_num().tolist()))
             for part, credit in zip(episode.parts, own.tolist(), strict=True):
                 by_part[part].append(credit)
         for part in self._parts:

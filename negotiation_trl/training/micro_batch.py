@@ -21,6 +21,7 @@ class Experience:
     group: int
     reward: float | None
     parts: list[str]  # of the reply, for each trained token
+    sample: dict[str, Any] | None = None  # if its credit is to be logged: all but the credit
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from itertools import product
 from typing import Any
 
 import torch
@@ -10,9 +11,10 @@ from transformers.trainer_utils import EvalLoopOutput
 from trl import GRPOTrainer
 
 from ..errors import InputError
+from ..evaluation.baselines import baseline_record
 from ..players.local import LocalPlayer, Weights
 from ..players.sampler import Sampling
-from ..protocols import Conversation, derive_seed
+from ..protocols import Conversation, Player, derive_seed
 from ..rollout.play import Episode, play
 from .preflight import Setup
 from .rewards import by_function, score
@@ -48,7 +50,9 @@ class PlayingTrainer(GRPOTrainer):
             send_under_checkpoint_names(self.vllm_generation)
         return VllmPlayer(*settings, generation=self.vllm_generation)
 
-    def _play(self, rows: Sequence[Mapping[str, Any]], places: Sequence[int], batch: int | None) -> list[Episode]:
+    def _play(
+        self, rows: Sequence[Mapping[str, Any]], places: Sequence[int], batch: int | None, player: Player | None = None
+    ) -> list[Episode]:
         """An episode's place seeds it, so how it goes depends neither on its neighbours nor on the rank.
 
         `batch` is the number of a training batch, and None in evaluation.
@@ -59,7 +63,7 @@ class PlayingTrainer(GRPOTrainer):
         for row, place in zip(rows, places, strict=True):
             own, shared = derive_seed(*name, place, "environment"), derive_seed(*name, place // size, "group")
             table = self._setup.task.environment(row, Seeds(own, shared, training=batch is not None))
-            episodes.append(Episode(table, Conversation(self._policy, derive_seed(*name, place, "policy"))))
+            episodes.append(Episode(table, Conversation(player or self._policy, derive_seed(*name, place, "policy"))))
         play(episodes, self._policy.idle)
         return episodes
 
@@ -111,4 +115,26 @@ class PlayingTrainer(GRPOTrainer):
             records = (task.record(result, **about, group=at // repeats, tokens=count) for at, result, count in results)
             self._folder.log_episodes(records, evaluation=True)
             self._folder.log_metrics(self.state.global_step, named, evaluation=True)
+        self._play_baselines(rows, metric_key_prefix)
         return EvalLoopOutput(predictions=(), label_ids=None, metrics=named, num_samples=len(results))
+
+    def _play_baselines(self, rows: Sequence[Mapping[str, Any]], dataset: str) -> None:
+        """Once for each dataset, on the seeds that the policy had."""
+        if any(gather_object([self.args.should_save and self._folder.has_baselines(dataset)])):
+            return
+        repeats, size = self.num_generations_eval, self.args.per_device_eval_batch_size
+        players, each_row = self._setup.task.baselines(repeats)
+        places = [at for at in range(len(rows) * repeats) if at % repeats < each_row]
+        mine, records = places[self.accelerator.process_index :: self.accelerator.num_processes], []
+        with self._rollout():
+            for (name, player), start in product(players.items(), range(0, len(mine), size)):
+                some = mine[start : start + size]
+                for at, each in zip(
+                    some, self._play([rows[at // repeats] for at in some], some, None, player), strict=True
+                ):
+                    records.append(
+                        baseline_record(name, at // repeats, each.environment.result.reward, dataset=dataset)
+                    )
+        records = sorted(gather_object(records), key=lambda record: (record["player"], record["group"]))
+        if self.args.should_save and records:
+            self._folder.log_baselines(records)

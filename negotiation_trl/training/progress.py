@@ -52,6 +52,7 @@ def summary(folder: Path) -> str:
     return (
         f"\n{format_table(rows)}\n\nOf the {len(final)} held-out episodes after training, the one with the median "
         f"reward:\n{describe_episode(replay(median))}\n\nThe model and the logs are in {folder}"
+        f"\nThe report is {folder / 'report.html'}"
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from datasets import Dataset
 
 from ...errors import InputError, located
+from ...evaluation.baselines import baselines_for
 from ...evaluation.match import describe_products
 from ...evaluation.metrics import Played, summarize
 from ...game.display import describe_episode
@@ -22,7 +23,7 @@ from ...game.reward import Slip
 from ...players.chat import ChatFormat
 from ...players.folders import ModelRecord, write_record
 from ...players.local import FORCED_FINISH
-from ...protocols import Message
+from ...protocols import Message, Player
 from ..config import NegotiationConfig
 from ..frozen import FrozenWeights
 from .opponents import Pool
@@ -93,6 +94,9 @@ class Bargaining(Task):
     def parts_of(self, text: str) -> list[str]:
         return reply_parts(text)
 
+    def baselines(self, repeats: int) -> tuple[dict[str, Player], int]:
+        return baselines_for(self._rules.role, [each.member.spec for each in self.pool.opponents], repeats)
+
     def learn(self, groups: Sequence[Sequence[Any]]) -> None:
         self.pool.learn(groups)
 
@@ -130,7 +134,11 @@ class Bargaining(Task):
         return describe_episode(result)
 
     def describe(self) -> dict[str, Any]:
-        return {"task": "bargaining", "prompts": asdict(self.pool.opponents[0].game.prompts)}
+        return {
+            "task": "bargaining",
+            "opponent": ", ".join(self.pool.labels),
+            "prompts": asdict(self.pool.opponents[0].game.prompts),
+        }
 
     def save(self, model_folder: Path) -> None:
         write_record(model_folder, ModelRecord(self.prompts, self._args.reasoning))

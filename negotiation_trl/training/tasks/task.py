@@ -13,7 +13,7 @@ from trl.chat_template_utils import get_training_chat_template
 from ...errors import InputError
 from ...players.chat import ChatFormat
 from ...players.local import END_THINKING
-from ...protocols import Table
+from ...protocols import Player, Table
 from ...rollout.play import Episode
 from ...terminal import say_once
 from ..config import NegotiationConfig
@@ -83,6 +83,10 @@ class Task(ABC):
     def grade(self, result: Any, total: float | None) -> None:
         """Tell a result what it earned from all the reward functions."""
         return
+
+    def baselines(self, repeats: int) -> tuple[dict[str, Player], int]:
+        """Players to set beside the policy in evaluation, and their episodes for each row."""
+        return {}, 0
 
     def learn(self, groups: Sequence[Sequence[Any]]) -> None:
         """Every rank is shown the results of a training batch."""

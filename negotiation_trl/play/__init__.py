@@ -1,0 +1,1 @@
+"""Puts a player to work: against a person, or in a program."""

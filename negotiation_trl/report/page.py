@@ -1,0 +1,50 @@
+"""Writes report.html: one file that holds its data, its script and its chart library."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from ..files import write_text
+from ..terminal import printable, say_once
+from ..web.pages import asset, render
+from .episodes import embedded
+from .run import Run
+
+MOST_BYTES = 10_000_000
+_FOR_THE_PAGE = 200_000  # bytes, beside the chart library and the data
+NAME = "report.html"
+
+
+class Report:
+    def __init__(self, folders: Sequence[Path]) -> None:
+        names = [folder.resolve().name for folder in folders]
+        names = names if len(set(names)) == len(names) else list(map(str, folders))
+        self._runs = list(map(Run, folders, names))
+        self._charts = (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
+
+    def data(self) -> dict[str, Any]:
+        room = (MOST_BYTES - _FOR_THE_PAGE - len(self._charts.encode())) // len(self._runs)
+        return {"runs": [run.describe(room) for run in self._runs]}
+
+    def html(self, live: bool = False) -> str:
+        scripts = [self._charts, "".join(map(asset, ["dom.js", "charts.js", "episodes.js", "report.js"]))]
+        return render("report.html", scripts, data=embedded(self.data() | {"live": live}))
+
+
+def write_report(folders: Sequence[Path], output: Path) -> None:
+    html = Report(folders).html()
+    try:
+        write_text(output, html)
+    except OSError as error:
+        raise InputError(f"Cannot write {output}: {error.strerror}. Choose another --output.") from None
+    print(f"The report is {printable(str(output))}")
+
+
+def leave_report(folder: Path) -> None:
+    """At the end of a run, whose results are safe whatever happens here."""
+    try:
+        write_report([folder], folder / NAME)
+    except InputError as error:
+        say_once(f"No report was written: {error}")

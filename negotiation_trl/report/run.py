@@ -1,0 +1,159 @@
+"""All that a report says of one folder: a training run, an evaluation, or any log of episodes."""
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, located
+from ..evaluation.audit import audit
+from ..evaluation.intervals import Interval, Tally, intervals
+from ..files import check_format, read_json
+from ..game.episode_log import FORMAT_VERSION, replay
+from ..game.reward import OTHER
+from .curves import curves
+from .episodes import embedded, sample
+from .logs import EpisodeIndex, Group, records
+
+AUDITED = 2000  # episodes
+MOST_ALERTS = 50
+Rewards = Mapping[int, Sequence[float | None]]  # by group
+
+
+class Run:
+    def __init__(self, folder: Path, name: str) -> None:
+        if not any(any(folder.glob(pattern)) for pattern in ("run.json", "eval*.json", "episodes*.jsonl")):
+            raise InputError(f"{folder} holds no run or evaluation. Pass the output folder of one that has begun.")
+        self._folder, self._name = folder, name
+        self._played, self._held_out = (
+            EpisodeIndex(folder, f"{each}*.jsonl") for each in ("episodes", "eval_episodes")
+        )
+
+    def describe(self, room: int) -> dict[str, Any]:
+        """In at most about `room` bytes."""
+        played, held_out = self._played.groups(), self._held_out.groups()
+        with located(self._folder):
+            about = (
+                self._training(held_out, played) if (self._folder / "run.json").exists() else self._evaluation(played)
+            )
+            about |= {"name": self._name, "episodes": sum(len(group.lines) for group in [*played, *held_out])}
+            credits = self._log("credit.jsonl")
+            return about | {"groups": sample([*held_out, *played], credits, room - len(embedded(about)))}
+
+    def _training(self, held_out: Sequence[Group], played: Sequence[Group]) -> dict[str, Any]:
+        settings, evaluations = self._json("run.json"), defaultdict[str, dict[int, list[Group]]](dict)
+        for group in held_out:
+            evaluations[str(group.dataset)].setdefault(group.step or 0, []).append(group)
+        results, latest = [], played
+        for dataset, by_step in evaluations.items():
+            first, latest = by_step[min(by_step)], by_step[max(by_step)]
+            bars = [
+                _bar(
+                    "before" if not step else f"after step {step}",
+                    "model" if step else "start",
+                    _rewards(by_step[step]),
+                )
+                for step in sorted({min(by_step), max(by_step)})
+            ]
+            paired = first is not latest and len(first) == len(latest)
+            gain = _interval(_rewards(latest), _rewards(first)) if paired else None
+            results.append(
+                {"dataset": dataset, "bars": bars + self._baselines(dataset), "gain": gain, "groups": len(latest)}
+            )
+        return {
+            "kind": "training",
+            "subject": settings.get("model"),
+            "opponent": settings.get("opponent"),
+            "status": self._status(),
+            "results": results,
+            "alerts": self._log("health.jsonl")[-MOST_ALERTS:],
+            **_audit(latest),
+            "curves": curves(record for record, *_ in records(self._folder / "metrics.jsonl")),
+            "held_out_curves": curves(self._log("eval_metrics.jsonl"), "eval_"),
+        }
+
+    def _evaluation(self, played: Sequence[Group]) -> dict[str, Any]:
+        pending = self._json("eval.pending.json")
+        stored = pending or self._json("eval.json")
+        about: dict[str, Any] = {"kind": "evaluation" if stored else "episodes", "results": [], "alerts": []}
+        if settings := stored.get("settings"):
+            done, total = (
+                sum(len(group.lines) for group in played),
+                settings["products"]["count"] * settings["episodes"],
+            )
+            about["subject"] = (
+                f"{settings['buyer']['name']} buys from {settings['seller']['name']} ({settings['seller']['persona']})"
+            )
+            role = OTHER[settings["game"]["role"]]
+            about["opponent"] = settings[role]["name"] + (f" ({settings[role]['persona']})" if role == "seller" else "")
+            about["status"] = {
+                "state": "unfinished" if pending else "finished",
+                "done": done,
+                "total": total,
+                "unit": "episodes",
+            }
+        if played:
+            bars = [_bar("evaluated", "model", _rewards(played)), *self._baselines(None)]
+            about["results"] = [{"dataset": None, "bars": bars, "gain": None, "groups": len(played)}]
+        return about | (
+            {"audit": stored["audit"], "audited": stored["episodes"]} if "audit" in stored else _audit(played)
+        )
+
+    def _baselines(self, dataset: str | None) -> list[dict[str, Any]]:
+        rewards: dict[str, dict[int, list[float | None]]] = defaultdict(lambda: defaultdict(list))
+        for record, *_ in records(self._folder / "baselines.jsonl"):
+            if record.get("dataset") == dataset:
+                rewards[record["player"]][record["group"]].append(record["reward"])
+        return [_bar(name, "script", each) for name, each in rewards.items()]
+
+    def _status(self) -> dict[str, Any] | None:
+        if not (status := self._json("status.json")):
+            return None
+        pace, silence = status["seconds_per_step"], time.time() - status["time"]
+        shown = {"state": status["state"], "done": status["step"], "total": status["max_steps"], "unit": "steps"}
+        if status["state"] == "running" and silence > max(10 * (pace or 360), 600):  # a kill leaves no last word
+            return shown | {"state": "silent", "silence": silence}
+        return shown | (
+            {"left": pace * (status["max_steps"] - status["step"])} if pace and status["state"] == "running" else {}
+        )
+
+    def _json(self, name: str) -> dict[str, Any]:
+        if not (self._folder / name).exists():
+            return {}
+        stored = read_json(self._folder / name)
+        with located(name):
+            check_format(stored, FORMAT_VERSION)
+        return stored
+
+    def _log(self, name: str) -> list[dict[str, Any]]:
+        return [record for record, *_ in records(self._folder / name)]
+
+
+def _rewards(groups: Sequence[Group]) -> Rewards:
+    return {group.number: group.rewards for group in groups}
+
+
+def _bar(label: str, kind: str, rewards: Rewards) -> dict[str, Any]:
+    unscored = sum(reward is None for each in rewards.values() for reward in each)
+    return {"label": label, "kind": kind, "unscored": unscored, **_interval(rewards)}
+
+
+def _interval(rewards: Rewards, baseline: Rewards | None = None) -> Interval:
+    def tally(by_group: Rewards) -> Tally:
+        scored = [[reward for reward in by_group[key] if reward is not None] for key in sorted(by_group)]
+        return Tally(["reward"], *(np.array([[float(total(each))] for each in scored]) for total in (sum, len)))
+
+    return intervals(tally(rewards), None if baseline is None else tally(baseline))["reward"]
+
+
+def _audit(groups: Sequence[Group]) -> dict[str, Any]:
+    """Of the latest episodes."""
+    logged: list[dict[str, Any]] = []
+    for group in reversed(groups):
+        if len(logged) < AUDITED:
+            logged[:0] = group.read()
+    episodes = [replay(record) for record in logged if "messages" not in record]
+    return {"audit": audit(episodes) if episodes else {}, "audited": len(episodes)}

@@ -1,0 +1,58 @@
+"""The part of the trainer that keeps a run's status and its report up to date."""
+
+import time
+from typing import Any
+
+from transformers import TrainerCallback
+from trl import GRPOTrainer
+
+from ..report.page import leave_report
+from .run_folder import RunFolder
+
+
+class Status(TrainerCallback):
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self.began: tuple[int, float] | None = None  # the step and the time
+
+    def on_train_begin(self, args: Any, state: Any, *others: Any, **kwargs: Any) -> None:
+        self.began = state.global_step, time.monotonic()
+        self.write(args, state, "running")
+
+    def on_step_end(self, args: Any, state: Any, *others: Any, **kwargs: Any) -> None:
+        self.write(args, state, "running")
+
+    def write(self, args: Any, state: Any, word: str) -> None:
+        if args.should_save and self.began:
+            steps, seconds = state.global_step - self.began[0], time.monotonic() - self.began[1]
+            status = {"state": word, "step": state.global_step, "max_steps": state.max_steps, "time": time.time()}
+            self._folder.write_status(status | {"seconds_per_step": seconds / steps if steps else None})
+
+
+class ReportingTrainer(GRPOTrainer):
+    _folder: RunFolder
+    _status: Status
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        self._status.began, word = None, "failed"
+        try:
+            output = super().train(*args, **kwargs)
+            word = "finished" if self.state.global_step >= self.state.max_steps else "stopped"
+            return output
+        except (KeyboardInterrupt, SystemExit):
+            word = "stopped"
+            raise
+        finally:
+            if self._status.began:
+                self._status.write(self.args, self.state, word)
+                self._leave_report()
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
+        metrics = super().evaluate(*args, **kwargs)
+        if self.state.global_step and not self.is_in_train:
+            self._leave_report()
+        return metrics
+
+    def _leave_report(self) -> None:
+        if self.args.should_save:
+            leave_report(self._folder.path)

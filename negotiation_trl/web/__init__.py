@@ -1,0 +1,1 @@
+"""What the report and the web game share: their assets, and a small server."""

@@ -1,0 +1,44 @@
+// The web game. The server holds the game, and this shows its state.
+
+function show(state) {
+  const { ending } = state;
+  fill($("#product"), el("h3", state.title), el("p.muted.text", state.description), el("p", state.brief));
+  fill($("#turns"), state.turns.map((turn) =>
+    turn.who === state.role ? turnView({ ...turn, action: `read as ${turn.action}` }, "you") : turnView(turn)));
+  $("#text").placeholder = `${state.turn}: a price, deal, no or quit`;
+  $("#say").hidden = Boolean(ending);
+  $("#ending").hidden = $("#again").hidden = !ending;
+  if (ending) {
+    const shares = Object.entries(ending.gains ?? {}).map(([role, gain]) => {
+      const share = el(`div.${role}`);
+      share.style.flexGrow = gain * 100;
+      return share;
+    });
+    const [headline, ...rest] = ending.lines;
+    fill($("#ending"), el("p.verdict", headline), rest.map((line) => el("p", line)), ending.gains && el("div.split", shares));
+  }
+}
+
+async function send(route, body = {}) {
+  const controls = document.querySelectorAll("input, button");
+  controls.forEach((each) => { each.disabled = true; });
+  let slip;
+  try {
+    const state = await (await fetch(route, { method: "POST", body: JSON.stringify(body) })).json();
+    slip = state.slip ?? state.error;
+    if (!state.error) show(state);
+  } catch {
+    slip = "The server does not answer. Is negotiation-trl play still running?";
+  }
+  fill($("#slip"), slip).hidden = !slip;
+  controls.forEach((each) => { each.disabled = false; });
+  if (!slip) $("#text").value = "";
+  $($("#say").hidden ? "#again" : "#text").focus();
+}
+
+$("#say").onsubmit = (event) => {
+  event.preventDefault();
+  send("say", { text: $("#text").value });
+};
+$("#again").onclick = () => send("new");
+send("state");
