@@ -44,14 +44,14 @@ def write(folder: Path, arms: Sequence[str], seeds: int) -> str:
 
     def draws(buyer: str, condition: str, metric: str) -> NDArray[np.float64] | None:
         folders = [folder / "test" / run / condition for run in runs[buyer]]
-        return resampled([_tally(each) for each in folders], metric, buyer) if folders[0].exists() else None
+        return resampled([tally_of(each) for each in folders], metric, buyer) if folders[0].exists() else None
 
     rows = [["Buyer", *columns, f"reward less {arms[0]}'s"]]
     first = draws(arms[0], "neutral", "reward")
     for buyer in runs:
         cells = [draws(buyer, *column) for column in columns.values()]
         difference = None if buyer == arms[0] or cells[0] is None or first is None else cells[0] - first
-        rows.append([buyer, *map(_interval, [*cells, difference])])
+        rows.append([buyer, *map(interval, [*cells, difference])])
     (folder / "results.md").write_text(markdown_table(rows) + "\n", encoding="utf-8")
     _plot(folder, {arm: runs[arm] for arm in arms})
     return markdown_table(rows)
@@ -73,12 +73,12 @@ def resampled(tallies: Sequence[Tally], metric: str, name: str) -> NDArray[np.fl
     return (each_seed * weights(seeds, list(name.encode()))).sum(1) / seeds
 
 
-def _tally(path: Path) -> Tally:
+def tally_of(path: Path) -> Tally:
     folder = EvalFolder(path)
     return Tally.of(in_groups(folder.episodes(), folder.result()["settings"]["products"]["count"]))
 
 
-def _interval(draws: NDArray[np.float64] | None) -> str:
+def interval(draws: NDArray[np.float64] | None) -> str:
     if draws is None or np.isnan(draws[0]):
         return ""
     return "{:.3f} [{:.3f}, {:.3f}]".format(draws[0], *np.nanquantile(draws[1:], [0.025, 0.975]))

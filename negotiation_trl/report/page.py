@@ -39,12 +39,18 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
         write_text(output, html)
     except OSError as error:
         raise InputError(f"Cannot write {output}: {error.strerror}. Choose another --output.") from None
-    print(f"The report is {printable(str(output))}")
 
 
-def leave_report(folder: Path) -> None:
+def leave_report(folder: Path, announce: bool = True) -> None:
     """At the end of a run, whose results are safe whatever happens here."""
     try:
         write_report([folder], folder / NAME)
     except InputError as error:
         say_once(f"No report was written: {error}")
+    else:
+        if announce:
+            announce_report(folder / NAME)
+
+
+def announce_report(path: Path) -> None:
+    print(f"The report is {printable(str(path))}")

@@ -65,7 +65,7 @@ class Run:
             )
         return {
             "kind": "training",
-            "subject": settings.get("model"),
+            "subject": Path(settings.get("model") or "").name,
             "opponent": settings.get("opponent"),
             "status": self._status(),
             "results": results,

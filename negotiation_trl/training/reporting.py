@@ -50,9 +50,9 @@ class ReportingTrainer(GRPOTrainer):
     def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
         metrics = super().evaluate(*args, **kwargs)
         if self.state.global_step and not self.is_in_train:
-            self._leave_report()
+            self._leave_report(announce=False)
         return metrics
 
-    def _leave_report(self) -> None:
+    def _leave_report(self, announce: bool = True) -> None:
         if self.args.should_save:
-            leave_report(self._folder.path)
+            leave_report(self._folder.path, announce)

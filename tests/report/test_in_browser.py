@@ -1,4 +1,5 @@
 import json
+import re
 import time
 from http.client import HTTPConnection
 
@@ -33,6 +34,7 @@ def test_the_report_filters_hovers_and_keeps_text_as_text(tmp_path, width, schem
     ) as page:
         for words in ("Health warning at step 2: It fell.", AS_SHOWN, "scripted:naive"):
             expect(page.locator("#verdicts")).to_contain_text(words)
+        assert not re.search("false|undefined|NaN", page.inner_text("main"))
         outcomes = page.locator("#curves .card", has_text="Outcomes")
         outcomes.scroll_into_view_if_needed()
         expect(outcomes.locator(".legendtext")).to_contain_text("<b id=hit>x</b></script>")

@@ -59,7 +59,7 @@ function resultChart(bars, range) {
       hoverinfo: "skip",
     };
   });
-  const xaxis = { range, title: { text: "held-out reward, with its 95% interval" } };
+  const xaxis = { range, title: { text: "reward, 95% interval" } };
   return chart(44 * bars.length + 60, traces, { showlegend: false, xaxis, yaxis: { autorange: "reversed", showgrid: false } });
 }
 
@@ -71,8 +71,8 @@ function curveCard(title, lines, yaxis = {}) {
     line: lineOf(index),
     marker: { color: lineOf(index).color, symbol: "diamond", size: 10, line: { color: css("--text"), width: 1 } },
   }));
-  const layout = { showlegend: true, hovermode: "x unified", xaxis: { title: { text: "step" } }, yaxis };
-  return traces.length > 0 && el("div.card", el("h3", title), chart(250, traces, layout));
+  const layout = { showlegend: traces.length > 1 || traces[0]?.name !== "training", hovermode: "x unified", xaxis: { title: { text: "step" } }, yaxis };
+  return traces.length > 0 && el("div.card", el("h3", title), chart(250 + 14 * Math.max(traces.length - 4, 0), traces, layout));
 }
 
 function curveCards(runs) {
@@ -94,11 +94,11 @@ function curveCards(runs) {
   return [
     across("Reward", "reward"),
     across("Deals", "deal_rate", share),
-    across("First offer, over the budget (a seller's, over the list price)", "first_offer_ratio"),
+    across("First offer, over the budget or list price", "first_offer_ratio"),
     within("Outcomes", /^outcome\/(.*)/, share),
     within("Opponents", /^opponent\/(.*)\/share$/, share),
-    across("λ, the weight of the group's advantage", "sdpo_lambda", { range: [0, 1.05] }),
-    across("How often the teacher favours the better sibling (chance: 50%)", "teacher/ranking_accuracy", { ...share, range: [0, 1] }),
+    across("λ, the group advantage's weight", "sdpo_lambda", { range: [0, 1.05] }),
+    across("The teacher's ranking (chance: 50%)", "teacher/ranking_accuracy", { ...share, range: [0, 1] }),
     across("The teacher's mean gap, in nats", "teacher/gap"),
     within("Where the teacher's credit goes", /^teacher\/credit_share\/(.*)/, share),
     within("Seconds in a step", /^seconds\/(.*)/, { rangemode: "tozero" }),
@@ -123,7 +123,7 @@ function priceChart(episode, range) {
   const { budget, cost } = episode.prices;
   const band = { type: "rect", xref: "paper", x0: 0, x1: 1, y0: cost, y1: budget, layer: "below", line: { width: 1, color: css("--muted") } };
   const note = (text, y, above) => ({
-    text: `${text} ${dollars(y)}`, xref: "paper", x: 0, y, xanchor: "left", yanchor: above ? "bottom" : "top",
+    text: `${text} ${dollars(y)}`, xref: "paper", x: 1, y, xanchor: "right", yanchor: above ? "bottom" : "top",
     showarrow: false, font: { size: 11, color: css("--muted") },
   });
   return chart(190, traces, {

@@ -11,7 +11,7 @@ const visible = (text) =>
   );
 
 function fill(parent, ...children) {
-  const kept = children.flat(3).filter((child) => child || child === 0);
+  const kept = children.flat(Infinity).filter((child) => child || child === 0);
   parent.replaceChildren();
   for (const child of kept) parent.append(child instanceof Node ? child : visible(child));
   return parent;

@@ -75,6 +75,9 @@ function showGroup(entry) {
   redraw($("#group"), siblings.map(({ id, episode }, at) => el(
     at ? "article.card" : "article.card.chosen",
     el("h3", episode.outcome, episode.prices?.deal && ` at ${dollars(episode.prices.deal)}`, `, reward ${figure(episode.reward, 2)}`),
+    episode.prices && priceChart(episode, { prices: [low - margin, high + margin], rounds }),
+    episode.opening && el("details", el("summary", "The opening"), episode.opening.map((each) => el("p.text", `${each.role}: ${each.content}`))),
+    episode.turns.map((turn) => turnView(turn)),
     episode.credit && Object.assign(el("button.link", "See the teacher's credit"), {
       onclick() {
         $("#credit-choice").value = id;
@@ -82,9 +85,6 @@ function showGroup(entry) {
         $("#credit").scrollIntoView();
       },
     }),
-    episode.prices && priceChart(episode, { prices: [low - margin, high + margin], rounds }),
-    episode.opening && el("details", el("summary", "The opening"), episode.opening.map((each) => el("p.text", `${each.role}: ${each.content}`))),
-    episode.turns.map((turn) => turnView(turn)),
   )));
 }
 

@@ -2,7 +2,8 @@
 
 function show(state) {
   const { ending } = state;
-  fill($("#product"), el("h3", state.title), el("p.muted.text", state.description), el("p", state.brief));
+  fill($("#product"), el("h3", state.title), el("p.muted.text", state.description));
+  fill($("#brief"), state.brief);
   fill($("#turns"), state.turns.map((turn) =>
     turn.who === state.role ? turnView({ ...turn, action: `read as ${turn.action}` }, "you") : turnView(turn)));
   $("#text").placeholder = `${state.turn}: a price, deal, no or quit`;
