@@ -16,6 +16,7 @@ KILL_WHILE_SAVING = """
 save = self._save_rng_state
 self._save_rng_state = lambda path: os.kill(os.getpid(), signal.SIGKILL) if path.endswith("-4") else save(path)
 """
+POOL = '--opponent [null,"scripted",{"name":"snapshot","every":2}] --opponent_selection learned'
 TERMINATE_ONE_RANK = """
 play = self._play
 def signalled(*args):
@@ -47,7 +48,7 @@ def run(tmp_path):
         ("cpu", 1, ""),
         ("cpu", 1, "--use_peft --lora_target_modules all-linear"),
         ("zero2_offload_cpu", 2, "--teacher_model_kind ema --distillation_mode reweight"),
-        ("zero3_offload", 2, "--beta 0.1 --sync_ref_model --ref_model_sync_steps 1 --teacher_model_kind ema"),
+        ("zero3_offload", 2, f"--beta 0.1 --sync_ref_model --ref_model_sync_steps 1 --teacher_model_kind ema {POOL}"),
     ],
     ids=["plain", "lora", "zero2", "zero3"],
 )

@@ -83,7 +83,11 @@ class Negotiator:
         self._table, self._messages, action = table, messages, statement.action
         done = table.outcome is not None
         return Answer(
-            statement.talk, action.move.value, to_dollars(action.price or None), done, heard and str(heard.action)
+            statement.talk,
+            action.move.value,
+            to_dollars(action.price or None),
+            done,
+            str(heard.action) if heard else None,
         )
 
     def _priced(self, product: Mapping[str, Any], limit: float) -> Product:

@@ -67,7 +67,7 @@ class PersonsTable:
 
     def _exchange(self, statement: Statement | None) -> None:
         try:
-            answer = self._house.reply(statement and str(statement))
+            answer = self._house.reply(str(statement) if statement else None)
         except Unavailable as error:
             raise InputError(f"The other side did not answer ({error}). Try again.") from None
         episode = self._episode
