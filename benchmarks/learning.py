@@ -39,14 +39,15 @@ PROBES: dict[str, Settings] = {
     "reweight": {"distillation_mode": "reweight"},
 }
 FALLING: Settings = {"teacher_model_kind": "live", "sdpo_lambda": 0.9, "sdpo_lambda_final": 0.5}
+LEARNING_RATE = 2e-4  # which the trials vary
 TUNING_SEED = 0  # the runs that count have seeds from 1
 
 
-def trials(arm: str, learning_rate: float) -> list[Settings]:
+def trials(arm: str) -> list[Settings]:
     """Three for every arm, of which two are the same for all. One with a teacher spends its third on λ."""
     choices = [(1, 0.9, 0.9), (2, 0.9, 0.9), (1, 0.9, 0.5)] if ARMS[arm] else [(1, 1, 1), (0.5, 1, 1), (2, 1, 1)]
     return [
-        ARMS[arm] | {"learning_rate": learning_rate * factor, "sdpo_lambda": first, "sdpo_lambda_final": last}
+        ARMS[arm] | {"learning_rate": LEARNING_RATE * factor, "sdpo_lambda": first, "sdpo_lambda_final": last}
         for factor, first, last in choices
     ]
 
@@ -132,12 +133,9 @@ def main() -> None:
             start = warmed
     study = replace(study, flags=[*flags, "--model_name_or_path", str(start), "--warm_start_steps", "0"])
 
-    tried = {
-        arm: {f"tune/{arm}-{n}": each for n, each in enumerate(trials(arm, recipe["learning_rate"]))}
-        for arm in args.arms
-    }
+    tried = {arm: {f"tune/{arm}-{n}": each for n, each in enumerate(trials(arm))} for arm in args.arms}
     if "live" in args.arms:
-        usual = FALLING | {"learning_rate": recipe["learning_rate"]}
+        usual = FALLING | {"learning_rate": LEARNING_RATE}
         probes = {f"live, {name}": {f"tune/live-{name}": usual | each} for name, each in PROBES.items()}
         tried |= probes if args.probes else {}
     study.train_all({name: each | {"seed": TUNING_SEED} for arm in tried.values() for name, each in arm.items()})

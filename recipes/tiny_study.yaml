@@ -1,4 +1,4 @@
-# The bundled model against the scripted seller on the public catalogue. benchmarks/learning.py varies this recipe.
+# The bundled model against the scripted seller on the public catalogue. The best arm of docs/study.md: GRPO.
 model_name_or_path: tiny
 catalog: amazon
 validation_size: 128
@@ -9,12 +9,12 @@ warm_start_deadline: true # tiny cannot count its turns, and RL alone does not t
 warm_start_batch_size: 16
 warm_start_learning_rate: 1.0e-3
 
-max_steps: 200
+max_steps: 250
 num_generations: 8
 per_device_train_batch_size: 32
 gradient_accumulation_steps: 4 # 16 products a step
 max_completion_length: 32
-learning_rate: 2.0e-4
+learning_rate: 4.0e-4
 warmup_steps: 3
 
 sdpo_lambda: 1.0

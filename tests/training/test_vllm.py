@@ -106,12 +106,46 @@ trainer.accelerator.end_training()
 """
 
 
+def on_two_ranks(script, folder):
+    (folder / "train.py").write_text(script)
+    launcher = ["torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc_per_node", 2]
+    result = run_command(*launcher, folder / "train.py", folder / "run", timeout=300)
+    assert result.returncode == 0, result.stderr[-4000:]
+    return lines(folder / "run" / "episodes.jsonl")
+
+
 @pytest.mark.slow
 def test_a_rank_whose_episodes_end_early_does_not_hang_the_other(tmp_path):
-    (tmp_path / "train.py").write_text(TWO_RANKS)
-    launcher = ["torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc_per_node", 2]
-    result = run_command(*launcher, tmp_path / "train.py", tmp_path / "run", timeout=300)
-    assert result.returncode == 0, result.stderr[-4000:]
-    turns = [len(episode["turns"]) for episode in lines(tmp_path / "run" / "episodes.jsonl")]
+    turns = [len(episode["turns"]) for episode in on_two_ranks(TWO_RANKS, tmp_path)]
     assert len(turns) == 16
     assert max(turns[:4]) == 2 < max(turns[4:8])
+
+
+WAITING = """
+import time
+from pathlib import Path
+from negotiation_trl import Step
+
+class OneSession:
+    def __init__(self, row, seed):
+        self.free = Path(sys.argv[1]).with_name("free")
+
+    def reset(self):
+        while args.process_index and trainer and not self.free.exists():  # until the first rank has played
+            time.sleep(0.01)
+        return Step("You buy.")
+
+    def step(self, reply):
+        self.free.touch()
+        return Step(reward=len(reply.text), done=True)
+
+trainer = None  # during its checks
+trainer = NegotiationTrainer("tiny", args=args, train_dataset=load_catalog("demo")["train"], environment=OneSession)
+trainer.train()
+trainer.accelerator.end_training()
+"""
+
+
+@pytest.mark.slow
+def test_a_rank_that_waits_for_the_others_sessions_does_not_hang_it(tmp_path):
+    assert len(on_two_ranks(TWO_RANKS.partition("trainer = ")[0] + WAITING, tmp_path)) == 16
