@@ -10,7 +10,7 @@ demo: install
 	.venv/bin/accelerate launch recipes/sdpo.py
 
 test: install
-	.venv/bin/pytest -m "not slow and not gpu"
+	OMP_NUM_THREADS=1 .venv/bin/pytest -n 2 -m "not slow and not gpu"
 
 test-slow: .venv/.slow
 	.venv/bin/pytest -m slow

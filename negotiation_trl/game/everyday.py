@@ -30,7 +30,7 @@ def read_message(text: str, role: Role, standing: int | None, codename: str = ""
     if len(text) > MOST_CHARS:
         raise InputError(f"That is over {MOST_CHARS} characters. Say it in fewer.")
     if statement := read_reply(text, codename) or read_reply(f"Action: {text}", codename):
-        return statement
+        return Statement(as_talk(statement.talk), statement.action)
     return Statement(as_talk(text), _read_action(" ".join(text.lower().replace("\u2019", "'").split()), role, standing))
 
 

@@ -87,7 +87,7 @@ class Run:
             about["subject"] = (
                 f"{settings['buyer']['name']} buys from {settings['seller']['name']} ({settings['seller']['persona']})"
             )
-            role = OTHER[settings["game"]["role"]]
+            role = OTHER[settings["game"].get("role", "buyer")]
             about["opponent"] = settings[role]["name"] + (f" ({settings[role]['persona']})" if role == "seller" else "")
             about["status"] = {
                 "state": "unfinished" if pending else "finished",

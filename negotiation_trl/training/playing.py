@@ -97,19 +97,22 @@ class PlayingTrainer(GRPOTrainer):
         # Reward functions gather across ranks, so all play as many episodes. Those past the end are dropped.
         ranks, total, size = self.accelerator.num_processes, len(rows) * repeats, self.args.per_device_eval_batch_size
         mine = range(self.accelerator.process_index, total + -total % ranks, ranks)
-        played, about = [], {"step": self.state.global_step, "dataset": metric_key_prefix}
+        batches = [mine[start : start + size] for start in range(0, len(mine), size)]
+        given = [[rows[at % total // repeats] for at in places] for places in batches]
+        about, played = {"step": self.state.global_step, "dataset": metric_key_prefix}, []
         with self._rollout():
-            for places in (mine[start : start + size] for start in range(0, len(mine), size)):
-                played += self._play([rows[at % total // repeats] for at in places], places, None)
+            for places, some in zip(batches, given, strict=True):
+                played.append(self._play(some, places, None))
                 self.control = self.callback_handler.on_prediction_step(self.args, self.state, self.control)
-        extras = [about | {"group": at // repeats, "tokens": e.token_count} for at, e in zip(mine, played, strict=True)]
-        rewards = score(self, [rows[at % total // repeats] for at in mine], played, extras, "eval")
-        everyone = gather_object(
-            [(at, e.environment.result, e.token_count) for at, e in zip(mine, played, strict=True)]
-        )
+        everyone, rewards = [], []
+        for places, some, episodes in zip(batches, given, played, strict=True):
+            placed = list(zip(places, episodes, strict=True))
+            extras = [about | {"group": at // repeats, "tokens": each.token_count} for at, each in placed]
+            rewards.append(score(self, some, episodes, extras, "eval"))
+            everyone += gather_object([(at, each.environment.result, each.token_count) for at, each in placed])
         results = sorted(everyone, key=lambda result: result[0])[:total]
         metrics = task.metrics([(result, tokens) for _, result, tokens in results], len(rows))
-        metrics |= by_function(self, rewards[torch.tensor([at < total for at, _, _ in everyone])])
+        metrics |= by_function(self, torch.cat(rewards)[[at < total for at, _, _ in everyone]])
         named = {f"{metric_key_prefix}_{name}": value for name, value in metrics.items() if value is not None}
         if self.args.should_save:
             records = (task.record(result, **about, group=at // repeats, tokens=count) for at, result, count in results)
@@ -120,10 +123,10 @@ class PlayingTrainer(GRPOTrainer):
 
     def _play_baselines(self, rows: Sequence[Mapping[str, Any]], dataset: str) -> None:
         """Once for each dataset, on the seeds that the policy had."""
-        if any(gather_object([self.args.should_save and self._folder.has_baselines(dataset)])):
-            return
         repeats, size = self.num_generations_eval, self.args.per_device_eval_batch_size
         players, each_row = self._setup.task.baselines(repeats)
+        if not players or any(gather_object([self.args.should_save and self._folder.has_baselines(dataset)])):
+            return
         places = [at for at in range(len(rows) * repeats) if at % repeats < each_row]
         mine, records = places[self.accelerator.process_index :: self.accelerator.num_processes], []
         with self._rollout():
@@ -136,5 +139,5 @@ class PlayingTrainer(GRPOTrainer):
                         baseline_record(name, at // repeats, each.environment.result.reward, dataset=dataset)
                     )
         records = sorted(gather_object(records), key=lambda record: (record["player"], record["group"]))
-        if self.args.should_save and records:
+        if self.args.should_save:
             self._folder.log_baselines(records)
