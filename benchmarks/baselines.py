@@ -1,6 +1,7 @@
 """Prints, as Markdown, each scripted buyer's reward against each persona of the scripted seller."""
 
 import argparse
+from contextlib import redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,7 +21,7 @@ def main() -> None:
     for buyer in BASELINES:
         rows.append([f"`{buyer}`"])
         for persona in PERSONAS:
-            with TemporaryDirectory() as folder:
+            with TemporaryDirectory() as folder, redirect_stdout(None):
                 result = evaluate(buyer, "scripted", catalog, persona=persona, output_dir=Path(folder))
             rows[-1].append("{mean:.3f} [{low:.3f}, {high:.3f}]".format(**result["metrics"]["reward"]))
     print(markdown_table(rows))

@@ -88,7 +88,7 @@ async def _wait(moves: dict[Episode, asyncio.Task[Any]], patience: float) -> Non
     if local := [task for episode, task in moves.items() if not episode.environment.waits]:
         await asyncio.wait(local)
     if moves:
-        await asyncio.wait(moves.values(), timeout=patience)
+        await asyncio.wait(moves.values(), timeout=patience, return_when=asyncio.FIRST_EXCEPTION)
 
 
 async def _reply(episode: Episode, step: Step) -> Reply | Interruption:

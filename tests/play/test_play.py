@@ -84,6 +84,7 @@ PIECES = [
     "ok",
     "$45",
     "[DEAL] $9",
+    "<thi<think></think>nk>",
     "\x85",
 ]
 

@@ -138,7 +138,7 @@ def test_markers_and_old_thinking_do_not_reach_the_server(server):
 
 @pytest.mark.parametrize(("status", "message"), [(401, "refused the key"), (403, "refused the key"), (404, "#MODEL")])
 def test_a_refusal_stops_the_run_at_once(server, status, message):
-    server.answer = lambda body: failure(status)
+    server.answer = lambda body: time.sleep(0.1) or failure(status)
     with pytest.raises(InputError, match=message):
         play_out(LinearBuyer(), connect(server, concurrency=1), [LAMP] * 20)
     assert len(server.bodies) < 10

@@ -37,9 +37,9 @@ def test_with_no_costs_and_no_discount_every_turn_gets_its_episodes_advantage(ep
 def test_the_gradient_with_step_rewards_costs_and_a_discount_equals_a_direct_computation(make_trainer, monkeypatch):
     step = BargainingEnvironment.step
 
-    async def with_a_tip(self, text, truncated):
-        made = await step(self, text, truncated)
-        return made if made.done else replace(made, reward=len(text) % 3 / 10)
+    async def with_a_tip(self, reply):
+        made = await step(self, reply)
+        return made if made.done else replace(made, reward=len(reply.text) % 3 / 10)
 
     monkeypatch.setattr(BargainingEnvironment, "step", with_a_tip)
     costs = {"discount": 0.8, "turn_cost": 0.1, "turn_cost_growth": 2.0, "token_cost": 0.01}
