@@ -32,7 +32,7 @@ def sample(groups: Sequence[Group], credits: Sequence[Mapping[str, Any]], room: 
         if index not in chosen:
             group = groups[index]
             credit = credited.get((group.dataset, group.step, group.number), {})
-            episodes = [show(record) | {"credit": credit.get(at)} for at, record in enumerate(group.read())]
+            episodes = [each | {"credit": credit.get(at)} for at, each in enumerate(group.read(show))]
             shown = {"step": group.step, "dataset": group.dataset, "episodes": episodes}
             if (size := len(embedded(shown)) + 1) <= room:
                 chosen[index], room = shown, room - size

@@ -1,30 +1,32 @@
 """Reads logs that may be large, and may still be growing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ..errors import InputError, located
 from ..files import check_format, parse_json
 from ..game.episode_log import FORMAT_VERSION
+
+T = TypeVar("T")
 
 
 def records(path: Path, start: int = 0) -> Iterator[tuple[dict[str, Any], int, int]]:
     """Each record, with where its line starts and ends. A last line that is still being written is left for later."""
     if not path.exists():
         return
-    with path.open("rb") as file:
+    with path.open(encoding="latin-1", newline="") as file:  # a character for each byte, and any line ending
         file.seek(start)
         for line in file:
             begin, start = start, start + len(line)
             if line.strip():
                 try:
                     with located(f"{path}, byte {begin}"):
-                        record = parse_json(line.decode("utf-8-sig", errors="replace"))
+                        record = parse_json(line.encode("latin-1").decode("utf-8-sig", errors="replace"))
                         check_format(record, FORMAT_VERSION)
                 except InputError:
-                    if line.endswith(b"\n"):
+                    if line.endswith(("\n", "\r")):
                         raise
                     return
                 yield record, begin, start
@@ -41,8 +43,10 @@ class Group:
     rewards: list[float | None] = field(default_factory=list)
     outcomes: list[str] = field(default_factory=list)
 
-    def read(self) -> list[dict[str, Any]]:
-        return [next(records(path, start))[0] for path, start in self.lines]
+    def read(self, convert: Callable[[dict[str, Any]], T]) -> Iterator[T]:
+        for path, start in self.lines:
+            with located(f"{path}, byte {start}"):
+                yield convert(next(records(path, start))[0])
 
 
 class EpisodeIndex:

@@ -13,6 +13,7 @@ from ..evaluation.audit import audit
 from ..evaluation.intervals import Interval, Tally, intervals
 from ..files import check_format, read_json
 from ..game.episode_log import FORMAT_VERSION, replay
+from ..game.referee import Negotiation
 from ..game.reward import OTHER
 from .curves import curves
 from .episodes import embedded, sample
@@ -35,13 +36,10 @@ class Run:
     def describe(self, room: int) -> dict[str, Any]:
         """In at most about `room` bytes."""
         played, held_out = self._played.groups(), self._held_out.groups()
-        with located(self._folder):
-            about = (
-                self._training(held_out, played) if (self._folder / "run.json").exists() else self._evaluation(played)
-            )
-            about |= {"name": self._name, "episodes": sum(len(group.lines) for group in [*played, *held_out])}
-            credits = self._log("credit.jsonl")
-            return about | {"groups": sample([*held_out, *played], credits, room - len(embedded(about)))}
+        about = self._training(held_out, played) if (self._folder / "run.json").exists() else self._evaluation(played)
+        about |= {"name": self._name, "episodes": sum(len(group.lines) for group in [*played, *held_out])}
+        credits = self._log("credit.jsonl")
+        return about | {"groups": sample([*held_out, *played], credits, room - len(embedded(about)))}
 
     def _training(self, held_out: Sequence[Group], played: Sequence[Group]) -> dict[str, Any]:
         settings, evaluations = self._json("run.json"), defaultdict[str, dict[int, list[Group]]](dict)
@@ -124,7 +122,7 @@ class Run:
         if not (self._folder / name).exists():
             return {}
         stored = read_json(self._folder / name)
-        with located(name):
+        with located(self._folder / name):
             check_format(stored, FORMAT_VERSION)
         return stored
 
@@ -151,9 +149,9 @@ def _interval(rewards: Rewards, baseline: Rewards | None = None) -> Interval:
 
 def _audit(groups: Sequence[Group]) -> dict[str, Any]:
     """Of the latest episodes."""
-    logged: list[dict[str, Any]] = []
+    logged: list[Negotiation | None] = []
     for group in reversed(groups):
         if len(logged) < AUDITED:
-            logged[:0] = group.read()
-    episodes = [replay(record) for record in logged if "messages" not in record]
+            logged[:0] = group.read(lambda record: None if "messages" in record else replay(record))
+    episodes = list(filter(None, logged))
     return {"audit": audit(episodes) if episodes else {}, "audited": len(episodes)}

@@ -88,7 +88,7 @@ def test_a_growing_log_is_followed_through_half_lines_and_a_resume(tmp_path):
     assert shown(whole + line[:40]) == (6, 2)
     assert shown(whole + line + b"\n") == (7, 3)
     assert shown(whole + line.replace(b'"step": 3', b'"step": 4').replace(b"DEAL", b"deal") + b"\n") == (7, 4)
-    assert shown(whole) == (6, 2)
+    assert shown(whole) == shown(whole.replace(b"\n", b"\r")) == shown(whole.replace(b"\n", b"\r\n")) == (6, 2)
     with pytest.raises(InputError, match=r"episodes.jsonl, byte \d+: not valid JSON"):
         shown(whole + line[:40] + b"\n")
 
