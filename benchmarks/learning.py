@@ -80,7 +80,15 @@ class Study:
                 output = self.folder / "test" / name / condition
                 if not (output / "eval.json").exists() and (condition != "greedy" or name not in BASELINES):
                     jobs.append(
-                        pool.submit(evaluate, str(buyer), "scripted", self.catalog, output_dir=output, **settings)
+                        pool.submit(
+                            evaluate,
+                            str(buyer),
+                            "scripted",
+                            self.catalog,
+                            output_dir=output,
+                            batch_size=512,
+                            **settings,
+                        )
                     )
             for job in jobs:
                 job.result()

@@ -35,7 +35,10 @@ bf16: true
 activation_checkpointing: true
 use_liger_kernel: true # needs the `liger` extra; off where there is no GPU
 
-teacher_model_kind: live # `base` is steadier, and costs no memory: the seller holds those weights
+# On a tiny model this teacher collapsed as λ fell (docs/study.md). The safer setting costs no more memory:
+# teacher_model_kind: base
+# distillation_mode: reweight
+teacher_model_kind: live
 sdpo_lambda: 0.9
 sdpo_lambda_final: 0.5
 sdpo_lambda_steps: 20
