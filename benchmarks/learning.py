@@ -86,7 +86,7 @@ class Study:
                             "scripted",
                             self.catalog,
                             output_dir=output,
-                            batch_size=512,
+                            batch_size=256,
                             **settings,
                         )
                     )

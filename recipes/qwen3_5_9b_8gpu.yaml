@@ -41,3 +41,6 @@ num_generations_eval: 4
 per_device_eval_batch_size: 24
 save_steps: 10
 save_total_limit: 2 # each is about 145 GB
+
+# The default, live teacher collapsed on a tiny model (docs/study.md). The safer setting needs no copy of the weights:
+# distillation_mode: reweight
