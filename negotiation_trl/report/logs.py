@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar, TypeVar
+from typing import Any, TypeVar
 
 from ..errors import InputError, located
 from ..files import check_format, parse_json
 from ..game.episode_log import FORMAT_VERSION
-
-T = TypeVar("T")
 
 T = TypeVar("T")
 
