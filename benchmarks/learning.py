@@ -20,7 +20,8 @@ from learning_report import BASELINES, CONDITIONS, START
 
 from negotiation_trl import evaluate
 from negotiation_trl.errors import InputError
-from negotiation_trl.files import read_json, read_json_lines, read_yaml_mapping, write_json
+from negotiation_trl.files import write_json
+from negotiation_trl.reading import read_json, read_json_lines, read_yaml_mapping
 from negotiation_trl.terminal import exit_on_input_error
 
 RECIPES = Path(__file__).parent.parent / "recipes"

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from negotiation_trl.evaluation.eval_folder import EvalFolder
 from negotiation_trl.evaluation.intervals import RESAMPLES, Tally
 from negotiation_trl.evaluation.metrics import in_groups
-from negotiation_trl.files import read_json_lines
 from negotiation_trl.game.prompts import PERSONAS
+from negotiation_trl.reading import read_json_lines
 from negotiation_trl.terminal import markdown_table
 
 START = "warm start"

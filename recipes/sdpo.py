@@ -19,6 +19,8 @@ def train(recipe: Recipe) -> None:
     catalog = load_catalog(
         config.catalog,
         validation_size=config.validation_size,
+        columns=config.columns,
+        decimal=config.decimal,
         list_price=config.list_price,
         test_split=config.test_split,
     )

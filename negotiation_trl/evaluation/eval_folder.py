@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, located
-from ..files import append_json_lines, check_folder, check_format, read_json, write_json
+from ..errors import InputError
+from ..files import append_json_lines, check_folder, read_stored, write_json
 from ..game.episode_log import read_log
 from .metrics import Played
 
@@ -66,11 +66,9 @@ class EvalFolder:
         return [Played(episode, record.get("tokens")) for record, episode in read_log(self._log)]
 
     def _read(self, path: Path) -> dict[str, Any]:
-        stored = read_json(path)
-        with located(path):
-            check_format(stored, FORMAT_VERSION)
-            if not isinstance(stored.get("settings"), dict):
-                raise InputError("it has no `settings`, so `negotiation-trl eval` did not write it.")
+        stored = read_stored(path, FORMAT_VERSION)
+        if not isinstance(stored.get("settings"), dict):
+            raise InputError(f"{path} has no `settings`, so `negotiation-trl eval` did not write it.")
         return stored
 
 

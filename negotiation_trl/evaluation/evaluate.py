@@ -1,7 +1,7 @@
 """Plays a buyer against a seller on held-out products, and measures it with intervals."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, cast
@@ -24,7 +24,7 @@ from .audit import audit
 from .baselines import play_baselines
 from .eval_folder import FORMAT_VERSION, EvalFolder
 from .intervals import Tally, intervals
-from .match import Match, describe_products, game_prompts, load_splits, parse_side, prepare_buyer
+from .match import Match, Reading, describe_products, game_prompts, load_splits, parse_side, prepare_buyer
 from .metrics import Played, in_groups
 
 
@@ -42,6 +42,8 @@ def evaluate(
     prompts: Spec | None = None,
     split: str = "test",
     validation_size: int = 0,
+    columns: Mapping[str, str] | str | None = None,
+    decimal: str | None = None,
     list_price: str = "highest",
     test_split: str = "first",
     max_turns: int = 6,
@@ -90,7 +92,8 @@ def evaluate(
         selling = replace(selling, spec=replace(selling.spec, persona=persona))
 
     folder = EvalFolder(Path(output_dir).expanduser())
-    splits = load_splits(catalog, split, list_price, test_split, validation_size)
+    reading = Reading(validation_size, columns, decimal, list_price, test_split)
+    splits = load_splits(catalog, split, reading)
     products = splits[split]
     game = Game(rules, game_prompts(role, specs[role], specs[OTHER[role]], prompts), selling.spec.persona)
     for product in products:
@@ -101,12 +104,11 @@ def evaluate(
         load_buyer, tuning = prepare_buyer(buying, selling.spec, game, splits.get("train", []))
 
     source = os.fspath(catalog) if isinstance(catalog, str | os.PathLike) else None
-    read_as = {"split": split, "validation_size": validation_size, "list_price": list_price, "test_split": test_split}
     settings = {
         "buyer": buying.seat.describe(buying.spec, game.prompts) | tuning,
         "seller": selling.seat.describe(selling.spec, game.prompts),
         "game": {**asdict(rules), "max_context_length": max_context_length},
-        "products": {"source": {"catalog": source, **read_as}, **describe_products(products)},
+        "products": {"source": {"catalog": source, "split": split, **asdict(reading)}, **describe_products(products)},
         "episodes": episodes,
         "seed": seed,
     }

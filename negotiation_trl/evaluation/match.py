@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import InputError, check_choice, located
-from ..game.catalog import read_products, split_products, to_products
+from ..game.catalog import read_products, split_products
 from ..game.environment import BargainingEnvironment, Game
 from ..game.product import Product
 from ..game.prompts import Prompts, load_prompts
@@ -42,20 +42,32 @@ class Match:
         return Episode(table, Conversation(stand_in or players[role], seeds[role]))
 
 
-def load_splits(
-    catalog: Any, split: str, list_price: str, test_split: str, validation_size: int
-) -> dict[str, list[Product]]:
+@dataclass(frozen=True)
+class Reading:
+    """The arguments of `load_catalog`."""
+
+    validation_size: int = 0
+    columns: Any = None
+    decimal: str | None = None
+    list_price: str = "highest"
+    test_split: str = "first"
+
+
+def load_splits(catalog: Any, split: str, how: Reading) -> dict[str, list[Product]]:
     """From what `load_catalog` takes or returns. A lone dataset is the split to evaluate."""
+
+    def read(source: Any) -> list[Product]:
+        return read_products(source, how.list_price, how.columns, how.decimal)
+
     if isinstance(catalog, str | os.PathLike):
-        splits = split_products(read_products(catalog, list_price), test_split, validation_size)
-    elif (list_price, test_split, validation_size) != ("highest", "first", 0):
+        splits = split_products(read(catalog), how.test_split, how.validation_size, catalog)
+    elif (how.list_price, how.test_split, how.validation_size) != ("highest", "first", 0):
         raise InputError("`list_price`, `test_split` and `validation_size` have no effect on a loaded catalogue.")
     else:
-        parts = catalog if isinstance(catalog, Mapping) else {split: catalog}
-        splits = {
-            name: to_products((f"`catalog`, {name} row {number}", row) for number, row in enumerate(rows, 1))
-            for name, rows in parts.items()
-        }
+        splits = {}
+        for name, rows in (catalog if isinstance(catalog, Mapping) else {split: catalog}).items():
+            with located(f"`catalog`, {name}"):
+                splits[name] = read(rows)
     if not splits.get(split):
         raise InputError(f"The catalogue has no {split!r} products. A validation split needs a `validation_size`.")
     return splits

@@ -2,14 +2,15 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
 from .money import to_dollars
-from .product import required_price
+from .prices import PriceReader
+from .product import MOST_DESCRIPTION_CHARS, text_in
 
 REPOSITORY = "TianXiaSJTU/AmazonPriceHistory"
 COMMIT = "834ad9066d0627f0332504d5fa6d236706f2402b"
@@ -65,19 +66,17 @@ def _fetch(path: Path, digest: str) -> None:
     draft.replace(path)
 
 
-def is_record(row: object) -> bool:
-    return isinstance(row, Mapping) and "lowest_price" in row and "cost" not in row
+def is_record(columns: Collection[str]) -> bool:
+    return "lowest_price" in columns and "highest_price" in columns and "cost" not in columns
 
 
-def to_row(record: Mapping[str, Any], list_price: str) -> dict[str, Any]:
+def to_row(record: Mapping[str, Any], list_price: str, prices: PriceReader) -> dict[str, Any]:
     """The record in the columns of an ordinary catalogue."""
-    listed = required_price(record, "list_price")
-    if list_price == "highest":
-        listed = max(listed, required_price(record, "highest_price"))
-    texts = (str(record.get(key) or "").strip() for key in ("description", "features"))
+    candidates = ["list_price", "highest_price"] if list_price == "highest" else ["list_price"]
+    texts = (text_in(record, key, MOST_DESCRIPTION_CHARS) for key in ("description", "features"))
     return {
         **record,
-        "list_price": to_dollars(listed),
-        "cost": to_dollars(required_price(record, "lowest_price")),
+        "list_price": to_dollars(max(prices.required(column, record.get(column)) for column in candidates)),
+        "cost": to_dollars(prices.required("lowest_price", record["lowest_price"])),
         "description": next((text for text in texts if len(text) >= 5), record.get("title")),
     }

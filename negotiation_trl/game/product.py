@@ -1,14 +1,15 @@
 """A product, and its form as a row of a dataset or a log, where prices are dollars."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ..errors import InputError
-from .money import parse_cents, percent_of, to_dollars
+from .money import percent_of, to_dollars
+from .prices import PriceReader
 
 BUDGET_PERCENT = 80
+MOST_NAME_CHARS, MOST_DESCRIPTION_CHARS = 10_000, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -30,25 +31,25 @@ class Product:
         return self.budget >= self.cost
 
     @classmethod
-    def from_row(cls, row: object, number: int = 1) -> "Product":
+    def from_row(cls, row: object, number: int = 1, prices: PriceReader | None = None) -> "Product":
         """`number` completes the codename of a row that has none."""
         if not isinstance(row, Mapping):
             raise InputError("a product must be an object with `title`, `list_price` and `cost`.")
-        title = _text(row, "title")
-        if not title:
+        prices = prices or PriceReader()
+        if not (title := text_in(row, "title")):
             raise InputError("`title` is missing. A product needs `title`, `list_price` and `cost`.")
-        list_price = required_price(row, "list_price")
-        category = _text(row, "category") or "other"
+        list_price = prices.required("list_price", row.get("list_price"))
+        category = text_in(row, "category") or "other"
         return cls(
-            codename=_text(row, "codename") or f"{category}_{number}",
+            codename=text_in(row, "codename") or f"{category[:200]}_{number}",
             title=title,
             list_price=list_price,
-            budget=_price(row, "budget") or percent_of(list_price, BUDGET_PERCENT),
-            cost=required_price(row, "cost"),
-            description=_text(row, "description"),
+            budget=prices.optional("budget", row.get("budget")) or percent_of(list_price, BUDGET_PERCENT),
+            cost=prices.required("cost", row.get("cost")),
+            description=text_in(row, "description", MOST_DESCRIPTION_CHARS),
             category=category,
-            current_price=_price(row, "current_price"),
-            average_price=_price(row, "average_price"),
+            current_price=prices.optional("current_price", row.get("current_price")),
+            average_price=prices.optional("average_price", row.get("average_price")),
         )
 
     def to_row(self) -> dict[str, Any]:
@@ -65,25 +66,20 @@ class Product:
         }
 
 
-def required_price(row: Mapping[str, Any], column: str) -> int:
-    cents = _price(row, column)
-    if cents is None:
-        raise InputError(f"`{column}` is missing. Give every product one, in dollars.")
-    return cents
-
-
-def _price(row: Mapping[str, Any], column: str) -> int | None:
-    text = _text(row, column)
-    if not text:
-        return None
-    if isinstance(row[column], str) and re.fullmatch(r"\$?\s*[1-9]\d{0,2}\.\d{3}", text):
-        raise InputError(f"`{column}` is {text!r}, which may mean thousands or a fraction. Write it like 1299.00.")
-    cents = parse_cents(text)
-    if not cents:
-        raise InputError(f"`{column}` is {text[:40]!r}. Write a price above zero, like 1299.99 or $1,299.99.")
-    return cents
-
-
-def _text(row: Mapping[str, Any], column: str) -> str:
+def text_in(row: Mapping[str, Any], column: str, most_chars: int = MOST_NAME_CHARS) -> str:
     value = row.get(column)
-    return "" if value is None else str(value).strip()
+    if value is None:
+        return ""
+    if isinstance(value, float):  # a column of numbers with gaps, as pandas writes it
+        return "" if value != value else str(value).removesuffix(".0")
+    if isinstance(value, list) and all(isinstance(each, str) for each in value):
+        value = " ".join(value)
+    if isinstance(value, list | dict | bytes):
+        raise InputError(f"`{column}` is a {type(value).__name__}. Give it as text.")
+    if len(text := str(value).strip()) > most_chars:
+        raise InputError(f"`{column}` has {len(text):,} characters, and the limit is {most_chars:,}. Shorten it.")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"`{column}` holds half a character, {text[error.start]!a}. Remove it.") from None
+    return text

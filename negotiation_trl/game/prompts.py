@@ -7,8 +7,8 @@ from string import Formatter
 from typing import Any
 
 from ..errors import InputError, check_keys, located
-from ..files import read_yaml_mapping
 from ..protocols import Message
+from ..reading import read_yaml_mapping
 from .money import format_price
 from .product import Product
 from .referee import Rules

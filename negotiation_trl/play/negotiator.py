@@ -9,7 +9,8 @@ from ..errors import InputError, check_choice, located
 from ..game.environment import hear
 from ..game.everyday import MOST_CHARS, as_talk, read_message
 from ..game.money import to_dollars
-from ..game.product import Product, required_price
+from ..game.prices import PriceReader
+from ..game.product import Product
 from ..game.referee import Negotiation, Rules
 from ..game.replies import Action, Move, Statement, read_reply
 from ..game.reward import OTHER, Role
@@ -92,7 +93,7 @@ class Negotiator:
 
     def _priced(self, product: Mapping[str, Any], limit: float) -> Product:
         """The other side's limit is unknown, so it has none here."""
-        cents = required_price({"limit": limit}, "limit")
+        cents = PriceReader().required("limit", limit)
         with located("`product`"):
             known = Product.from_row({**product, "cost": 1, "budget": 1} if isinstance(product, Mapping) else product)
         return (

@@ -5,8 +5,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ..errors import InputError, located
-from ..files import check_format, read_json, write_json
+from ..files import read_stored, write_json
 from ..game.prompts import Prompts, load_prompts
+from ..reading import read_json
 
 TINY = Path(__file__).parent / "tiny"
 RECORD = "negotiation.json"
@@ -60,9 +61,8 @@ def read_record(model: str, revision: str | None = None) -> ModelRecord:
     if path is None:
         base = base_of(model, revision)
         return read_record(base) if base else ModelRecord()
-    stored = read_json(path)
+    stored = read_stored(path, FORMAT_VERSION)
     with located(path):
-        check_format(stored, FORMAT_VERSION)
         return ModelRecord(load_prompts(stored.get("prompts", {})), stored.get("reasoning"))
 
 

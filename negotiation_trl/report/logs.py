@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..errors import InputError, located
-from ..files import check_format, parse_json
+from ..files import check_format
 from ..game.episode_log import FORMAT_VERSION
+from ..reading import parse_json
 
 T = TypeVar("T")
 

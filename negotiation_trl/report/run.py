@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, located
+from ..errors import InputError
 from ..evaluation.audit import audit
 from ..evaluation.intervals import Interval, Tally, intervals
-from ..files import check_format, read_json
+from ..files import read_stored
 from ..game.episode_log import FORMAT_VERSION, replay
 from ..game.referee import Negotiation
 from ..game.reward import OTHER
@@ -119,12 +119,7 @@ class Run:
         )
 
     def _json(self, name: str) -> dict[str, Any]:
-        if not (self._folder / name).exists():
-            return {}
-        stored = read_json(self._folder / name)
-        with located(self._folder / name):
-            check_format(stored, FORMAT_VERSION)
-        return stored
+        return read_stored(self._folder / name, FORMAT_VERSION) if (self._folder / name).exists() else {}
 
     def _log(self, name: str) -> list[dict[str, Any]]:
         return [record for record, *_ in records(self._folder / name)]

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, located
+from ..errors import InputError
 from ..evaluation.eval_folder import differences
-from ..files import check_format, read_json, write_json
+from ..files import read_stored, write_json
 
 FORMAT_VERSION = 1
 SEAL = "checkpoint.json"
@@ -31,10 +31,7 @@ def flush(path: Path) -> None:
 
 
 def read_seal(folder: Path) -> dict[str, Any]:
-    record = read_json(folder / SEAL)
-    with located(folder / SEAL):
-        check_format(record, FORMAT_VERSION)
-    return record
+    return read_stored(folder / SEAL, FORMAT_VERSION)
 
 
 def damage(folder: Path) -> str | None:

@@ -7,10 +7,10 @@ from typing import Any
 from tqdm.auto import tqdm
 from transformers import PrinterCallback, ProgressCallback, Trainer
 
-from ..files import read_json_lines
 from ..game.display import describe_episode
 from ..game.episode_log import replay
 from ..game.reward import OTHER
+from ..reading import read_json_lines
 from ..terminal import format_table
 
 

@@ -14,13 +14,16 @@ from transformers import HfArgumentParser
 from trl import ModelConfig, get_quantization_config
 
 from ..errors import InputError, check_count, check_keys, check_number, located, require
-from ..files import read_yaml_mapping
+from ..reading import read_yaml_mapping
+from ..shipped import RECIPES, find_config
 from .config import NegotiationConfig, changed_fields, setting
 
 
 @dataclass
 class RecipeConfig:
     catalog: str = setting("demo", '"amazon", "demo", or the path of a file or folder.')
+    columns: dict | str | None = setting(None, 'Your names for its columns, like "title=Name,cost=Wholesale price".')
+    decimal: str | None = setting(None, "Its decimal mark, `point` or `comma`, where a price like 1.299 is in doubt.")
     list_price: str = setting("highest", "Of an Amazon record: the `highest` price, or the `listed` one.")
     test_split: str = setting("first", "Whether the `first` or `last` shuffled products are the test set.")
     validation_size: int = setting(0, "Products taken from the train split and evaluated in place of the test set.")
@@ -57,15 +60,17 @@ class Recipe:
 
 class _Parser(HfArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. See --help.")  # without the usage text of some 200 flags
+        raise InputError(f"{message}. See docs/settings.md.")  # without the usage text of some 200 flags
 
 
 def parse_recipe(default: Path, argv: Sequence[str] | None = None) -> Recipe:
     """`default` is the YAML file to use without `--config`."""
     parser = _Parser((RecipeConfig, ModelConfig, NegotiationConfig), allow_abbrev=False)
-    parser.add_argument("--config", type=Path, default=default, help="a YAML file of these settings")
+    parser.add_argument(
+        "--config", type=Path, default=default, help="a shipped recipe, or a YAML file of these settings"
+    )
     parser.set_defaults(lora_dropout=0.0)
-    path = parser.parse_known_args(argv)[0].config
+    path = find_config(parser.parse_known_args(argv)[0].config, RECIPES)
     settings = read_yaml_mapping(path)
     with located(path):
         _set_environment(settings.pop("env", {}))

@@ -46,7 +46,7 @@ def _check_launch(args: NegotiationConfig) -> None:
     if args.deepspeed_plugin is not None and os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true"):
         raise InputError("`--cpu` (or `use_cpu` in the accelerate config) silently turns DeepSpeed off. Remove it.")
     if os.environ.get("ACCELERATE_USE_FSDP", "").lower() in ("1", "true"):
-        raise InputError("FSDP is not supported. Launch with one of the files in accelerate_configs/.")
+        raise InputError("FSDP is not supported. Launch with an accelerate config from `negotiation-trl configs`.")
 
 
 def _check_vllm(args: NegotiationConfig, copies: Copies) -> None:
@@ -58,7 +58,7 @@ def _check_vllm(args: NegotiationConfig, copies: Copies) -> None:
                 "Serve the seller on another port."
             )
     if not import_utils.is_vllm_available():
-        raise InputError('`use_vllm` needs vLLM. Install it with: pip install "trl[vllm]"')
+        raise InputError('`use_vllm` needs vLLM. Install it with: pip install "negotiation-trl[vllm]"')
 
 
 def check_vllm_server_answers(args: NegotiationConfig) -> None:

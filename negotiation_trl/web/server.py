@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ..errors import InputError
-from ..files import parse_json
+from ..reading import parse_json
 
 # By method and path, a function from the request's JSON to the answer: HTML at /, and JSON elsewhere.
 Routes = Mapping[tuple[str, str], Callable[[Any], str]]

@@ -6,12 +6,12 @@ from support import LAMP, Parrot, lines, negotiate, play_out, run_command
 from negotiation_trl import Reply, evaluate
 from negotiation_trl.errors import InputError
 from negotiation_trl.evaluation.compare import compare
-from negotiation_trl.files import read_json
 from negotiation_trl.game.environment import Game
 from negotiation_trl.game.episode_log import replay, to_record
 from negotiation_trl.game.feedback import write_feedback
 from negotiation_trl.game.referee import Negotiation, Rules
 from negotiation_trl.game.reward import outcomes_of
+from negotiation_trl.reading import read_json
 
 SELLING = Game(Rules(role="seller"))
 

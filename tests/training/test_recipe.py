@@ -38,7 +38,7 @@ SMALL = "--max_steps 1 --gradient_accumulation_steps 1 --per_device_train_batch_
         ("--opponent bare", "", "has no chat template"),
         ("--model_name_or_path ./no/such/folder", "", "neither a folder nor a model"),
         ("--opponent scripted:kind", "", "scripted:kind is no seller"),
-        ("--use_vllm", "", 'pip install "trl[vllm]"'),
+        ("--use_vllm", "", 'pip install "negotiation-trl[vllm]"'),
         ("--sdpo_lambda 1.5", "", "from 0 to 1"),
         ("--use_transformers_continuous_batching", "", "`use_transformers_continuous_batching` cannot be honoured"),
         ("--max_context_length 5", "", "Raise `max_context_length`"),

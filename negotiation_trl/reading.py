@@ -1,0 +1,133 @@
+"""Reads the text, JSON and YAML files that users bring or keep, up to a size for each kind."""
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import yaml
+from bs4 import UnicodeDammit
+
+from .errors import InputError, located
+
+MEGABYTE = 1_000_000
+YAML_MEGABYTES, JSON_MEGABYTES, LOG_MEGABYTES = 1, 1000, 4000
+MOST_YAML_VALUES = 100_000  # with its aliases spelled out
+
+
+@contextmanager
+def opened(path: Path, megabytes: int) -> Iterator[BinaryIO]:
+    try:
+        with path.open("rb") as file:
+            check_size(path, os.fstat(file.fileno()).st_size, megabytes)
+            yield file
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from None
+
+
+def check_size(path: Path, size: int, megabytes: int) -> None:
+    if size > megabytes * MEGABYTE:
+        raise InputError(f"{path} is over the limit of {megabytes} MB for its kind. Check the path, or cut it down.")
+
+
+def read_text(path: Path, megabytes: int) -> str:
+    """From UTF-8, Windows-1252, or UTF-16 with its byte-order mark. Every line ends in a line feed."""
+    with opened(path, megabytes) as file:
+        data = file.read(os.fstat(file.fileno()).st_size or megabytes * MEGABYTE + 1)  # a pipe has no size
+    check_size(path, len(data), megabytes)
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
+    if "\0" in text or decoded.contains_replacement_characters or not encoding.startswith(("utf", "windows-1252")):
+        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        raise ValueError(f"{Counter(key for key, _ in pairs).most_common(1)[0][0][:40]!r} is given twice")
+    return mapping
+
+
+JSON = json.JSONDecoder(object_pairs_hook=_unique)
+
+
+def parse_json(text: str) -> Any:
+    try:
+        return JSON.decode(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"not valid JSON ({error}).") from None
+
+
+def read_json(path: Path) -> Any:
+    text = read_text(path, JSON_MEGABYTES)
+    with located(path):
+        return parse_json(text)
+
+
+def read_json_lines(path: Path) -> Iterator[tuple[str, Any]]:
+    return parse_json_lines(read_text(path, LOG_MEGABYTES), path)
+
+
+def parse_json_lines(text: str, path: Path) -> Iterator[tuple[str, Any]]:
+    """Each line's place, for error messages, and its value."""
+    number, counted = 1, 0
+    for line in re.finditer(r"\S[^\n]*", text):  # not splitlines(): JSON strings may hold U+2028 as it is
+        number, counted = number + text.count("\n", counted, line.start()), line.start()
+        with located(place := f"{path}, line {number}"):
+            value = parse_json(line[0])
+        yield place, value
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, of which PyYAML would silently keep the last."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key, _ in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise InputError(f"line {key.start_mark.line + 1}: put quotes around text that starts with a brace.")
+            if key.value in seen:
+                raise InputError(f"line {key.start_mark.line + 1}: `{key.value}` is given twice. Keep one.")
+            seen.add(key.value)
+        return node
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Aliases let a few lines stand for billions of values."""
+        waiting = [node]
+        for each in waiting:
+            if isinstance(each, yaml.MappingNode):
+                waiting += [value for _, value in each.value]
+            elif isinstance(each, yaml.SequenceNode):
+                waiting += each.value
+            if len(waiting) > MOST_YAML_VALUES:
+                raise InputError(f"it holds more than {MOST_YAML_VALUES:,} values. Check its aliases.")
+        return super().construct_document(node)
+
+
+def _integer(loader: _Loader, node: yaml.ScalarNode) -> int:
+    return int(node.value) if node.value.lstrip("+-").isdecimal() else loader.construct_yaml_int(node)
+
+
+# YAML 1.1 takes 3e-6 for a string, 010 for eight, and a run's name such as 2026-01-31 for a date.
+_FLOAT = re.compile(r"^[-+]?(\d+(\.\d*)?|\.\d+)[eE][-+]?\d+$")
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", _FLOAT, "-+.0123456789")
+_Loader.add_constructor("tag:yaml.org,2002:int", _integer)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
+
+
+def read_yaml_mapping(path: Path) -> dict[str, Any]:
+    text = read_text(path, YAML_MEGABYTES)
+    with located(path):
+        try:
+            value = yaml.load(text, _Loader)
+        except InputError:
+            raise
+        except (yaml.YAMLError, ValueError, KeyError, RecursionError) as error:  # the others come from a wrong tag
+            raise InputError(f"not valid YAML: {' '.join(str(error).split())}") from None
+        if not isinstance(value, dict):
+            raise InputError("it must hold `key: value` pairs.")
+    return value
