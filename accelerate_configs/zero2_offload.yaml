@@ -8,6 +8,7 @@ deepspeed_config:
   zero3_init_flag: false
   gradient_accumulation_steps: auto
   gradient_clipping: auto
+  deepspeed_multinode_launcher: standard
 mixed_precision: bf16
 num_machines: 1
 num_processes: 1

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from negotiation_trl.analysis.intervals import RESAMPLES, Tally
+from negotiation_trl.analysis.metrics import in_groups
 from negotiation_trl.evaluation.eval_folder import EvalFolder
-from negotiation_trl.evaluation.intervals import RESAMPLES, Tally
-from negotiation_trl.evaluation.metrics import in_groups
 from negotiation_trl.game.prompts import PERSONAS
 from negotiation_trl.reading import read_json_lines
 from negotiation_trl.terminal import markdown_table

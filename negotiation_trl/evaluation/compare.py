@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..analysis.intervals import Interval, Tally, intervals
+from ..analysis.metrics import in_groups
 from ..errors import InputError
 from ..game.reward import OTHER
+from ..terminal import short_names
 from .eval_folder import EvalFolder, differences
-from .intervals import Interval, Tally, intervals
-from .metrics import in_groups
 
 
 @dataclass(frozen=True)
@@ -44,11 +45,9 @@ def compare(paths: Sequence[Path]) -> list[Compared]:
         if len(played) != result["episodes"]:
             raise InputError(f"{folder.path} logs {len(played)} of its {result['episodes']} episodes. Evaluate again.")
         tallies.append(Tally.of(in_groups(played, result["settings"]["products"]["count"])))
-    names = [path.resolve().name for path in paths]
-    names = names if len(set(names)) == len(names) else list(map(str, paths))
     return [
         Compared(
             name, result["unscored"], intervals(tally), None if tally is tallies[0] else intervals(tally, tallies[0])
         )
-        for name, result, tally in zip(names, results, tallies, strict=True)
+        for name, result, tally in zip(short_names(paths), results, tallies, strict=True)
     ]

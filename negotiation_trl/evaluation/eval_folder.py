@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from ..analysis.metrics import Played
 from ..errors import InputError
 from ..files import append_json_lines, check_folder, read_stored, write_json
 from ..game.episode_log import read_log
-from .metrics import Played
 
 FORMAT_VERSION = 1
 

@@ -8,6 +8,9 @@ from typing import Any, cast
 
 from tqdm.auto import tqdm
 
+from ..analysis.audit import audit
+from ..analysis.intervals import Tally, intervals
+from ..analysis.metrics import Played, in_groups
 from ..errors import InputError, check_count, check_number, located
 from ..files import as_stored, library_versions
 from ..game.environment import Game
@@ -19,13 +22,10 @@ from ..players.seating import MAX_CONTEXT_LENGTH, MAX_TOKENS, Seat, prepare_play
 from ..players.spec import OPPONENT_TEMPERATURE, Spec
 from ..protocols import Player
 from ..report.page import leave_report
-from ..rollout.play import play
-from .audit import audit
-from .baselines import play_baselines
+from ..rollout.play import in_batches
+from .baselines import baselines_for, play_baselines
 from .eval_folder import FORMAT_VERSION, EvalFolder
-from .intervals import Tally, intervals
 from .match import Match, Reading, describe_products, game_prompts, load_splits, parse_side, prepare_buyer
-from .metrics import Played, in_groups
 
 
 def evaluate(
@@ -118,7 +118,9 @@ def evaluate(
         match = Match(game, products, load_buyer(), load_seller(), seed)
         folder.begin(settings, afresh=not played)
         if not played:
-            folder.log_baselines(play_baselines(match, specs[OTHER[role]], episodes, batch_size))
+            scripts, repeats = baselines_for(role, [specs[OTHER[role]]], episodes)
+            seats = [(index, repeat) for index in range(len(products)) for repeat in range(repeats)]
+            folder.log_baselines(play_baselines(scripts, seats, batch_size, match.play))
         _play_rest(played, match, folder, episodes, batch_size)
     result = {"format_version": FORMAT_VERSION, **_measure(played, products), "settings": settings}
     result["versions"] = library_versions()
@@ -130,10 +132,8 @@ def evaluate(
 def _play_rest(played: list[Played], match: Match, folder: EvalFolder, repeats: int, batch_size: int) -> None:
     total = len(match.products) * repeats
     with tqdm(total=total, initial=len(played), unit="episode", desc="Evaluating") as progress:
-        while len(played) < total:
-            places = range(len(played), min(len(played) + batch_size, total))
-            batch = [match.episode(*divmod(place, repeats)) for place in places]
-            play(batch)
+        for places in in_batches(range(len(played), total), batch_size):
+            batch = match.play(None, [divmod(place, repeats) for place in places])
             played += [Played(cast(Negotiation, each.environment.result), each.token_count) for each in batch]
             folder.log(to_record(played[at].episode, group=at // repeats, tokens=played[at].tokens) for at in places)
             progress.update(len(places))

@@ -19,7 +19,8 @@ from ..players.seating import SCRIPTED_BUYERS, Seat, prepare_player
 from ..players.spec import PlayerSpec, Spec
 from ..players.tuning import tune_schedule
 from ..protocols import Conversation, Player, derive_seed
-from ..rollout.play import Episode
+from ..rollout.play import Episode, play
+from .baselines import Seats
 
 # Given the product and the seller's seed, which only the oracle looks at.
 BuyerAt = Callable[[Product, int], Player]
@@ -33,7 +34,12 @@ class Match:
     seller: Player
     seed: int
 
-    def episode(self, index: int, repeat: int, stand_in: Player | None = None) -> Episode:
+    def play(self, stand_in: Player | None, seats: Seats) -> list[Episode]:
+        """`stand_in` takes the scored side's place."""
+        play(episodes := [self._episode(index, repeat, stand_in) for index, repeat in seats])
+        return episodes
+
+    def _episode(self, index: int, repeat: int, stand_in: Player | None) -> Episode:
         """Seeded by the product, so that two players meet the same opponents and their difference is paired."""
         product, role = self.products[index], self.game.rules.role
         seeds = {each: derive_seed(self.seed, product.codename, repeat, each) for each in OTHER}

@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..analysis.audit import Finding
+from ..analysis.intervals import Interval
 from ..terminal import format_table, markdown_table, printable
-from .audit import Finding
 from .compare import Compared
-from .intervals import Interval
 
 _BROKEN_DOWN = ["reward", "reward_error_free", "deal_rate"]
 

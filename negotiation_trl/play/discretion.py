@@ -2,7 +2,7 @@
 
 import re
 
-from ..evaluation.audit import ANY_NUMBER, HEADER, PRICE, amounts
+from ..analysis.audit import ANY_NUMBER, HEADER, PRICE, amounts
 from ..game.replies import Statement, reply_parts
 from ..game.reward import Role
 from ..players.markers import MARKER

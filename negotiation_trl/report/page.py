@@ -7,7 +7,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..files import write_text
-from ..terminal import printable, say_once
+from ..terminal import printable, say_once, short_names
 from ..web.pages import asset, render
 from .episodes import embedded
 from .run import Run
@@ -19,9 +19,7 @@ NAME = "report.html"
 
 class Report:
     def __init__(self, folders: Sequence[Path]) -> None:
-        names = [folder.resolve().name for folder in folders]
-        names = names if len(set(names)) == len(names) else list(map(str, folders))
-        self._runs = list(map(Run, folders, names))
+        self._runs = list(map(Run, folders, short_names(folders)))
         self._charts = (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
 
     def data(self) -> dict[str, Any]:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ..analysis.audit import audit
+from ..analysis.intervals import Interval, Tally, intervals
 from ..errors import InputError
-from ..evaluation.audit import audit
-from ..evaluation.intervals import Interval, Tally, intervals
 from ..files import read_stored
 from ..game.episode_log import FORMAT_VERSION, replay
 from ..game.referee import Negotiation

@@ -121,3 +121,7 @@ async def _move(episode: Episode, reply: Reply | Interruption | None) -> Step | 
     if step.done:
         await table.close(None)
     return None if step.done else step
+
+
+def in_batches(items: Sequence[T], size: int) -> list[Sequence[T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

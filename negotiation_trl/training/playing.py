@@ -1,23 +1,18 @@
-"""The part of the trainer that plays episodes with the policy, to train on or to evaluate."""
+"""The part of the trainer that plays episodes with the policy."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from itertools import product
 from typing import Any
 
-import torch
 from accelerate.utils import gather_object
-from transformers.trainer_utils import EvalLoopOutput
 from trl import GRPOTrainer
 
 from ..errors import InputError
-from ..evaluation.baselines import baseline_record
 from ..players.local import LocalPlayer, Weights
 from ..players.sampler import Sampling
 from ..protocols import Conversation, Player, derive_seed
 from ..rollout.play import Episode, play
 from .preflight import Setup
-from .rewards import by_function, score
 from .sharding import whole
 from .tasks.task import Seeds
 from .vllm import VllmPlayer, send_under_checkpoint_names
@@ -84,60 +79,3 @@ class PlayingTrainer(GRPOTrainer):
         output = super().train(*args, **kwargs)
         self._policy.weights_changed()  # by `load_best_model_at_end`
         return output
-
-    def evaluation_loop(
-        self, dataloader: Any, description: str, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any
-    ) -> EvalLoopOutput:
-        """Play every row `num_generations_eval` times, from the same seeds at each evaluation. There is no loss."""
-        self._claim_folder()
-        rows, repeats, task = list(dataloader.dataset), self.num_generations_eval, self._setup.task
-        if self.is_deepspeed_enabled:  # before training, no engine has placed the model
-            self.model.to(self.args.device)
-        self.model.eval()
-        # Reward functions gather across ranks, so all play as many episodes. Those past the end are dropped.
-        ranks, total, size = self.accelerator.num_processes, len(rows) * repeats, self.args.per_device_eval_batch_size
-        mine = range(self.accelerator.process_index, total + -total % ranks, ranks)
-        batches = [mine[start : start + size] for start in range(0, len(mine), size)]
-        given = [[rows[at % total // repeats] for at in places] for places in batches]
-        about, played = {"step": self.state.global_step, "dataset": metric_key_prefix}, []
-        with self._rollout():
-            for places, some in zip(batches, given, strict=True):
-                played.append(self._play(some, places, None))
-                self.control = self.callback_handler.on_prediction_step(self.args, self.state, self.control)
-        everyone, rewards = [], []
-        for places, some, episodes in zip(batches, given, played, strict=True):
-            placed = list(zip(places, episodes, strict=True))
-            extras = [about | {"group": at // repeats, "tokens": each.token_count} for at, each in placed]
-            rewards.append(score(self, some, episodes, extras, "eval"))
-            everyone += gather_object([(at, each.environment.result, each.token_count) for at, each in placed])
-        results = sorted(everyone, key=lambda result: result[0])[:total]
-        metrics = task.metrics([(result, tokens) for _, result, tokens in results], len(rows))
-        metrics |= by_function(self, torch.cat(rewards)[[at < total for at, _, _ in everyone]])
-        named = {f"{metric_key_prefix}_{name}": value for name, value in metrics.items() if value is not None}
-        if self.args.should_save:
-            records = (task.record(result, **about, group=at // repeats, tokens=count) for at, result, count in results)
-            self._folder.log_episodes(records, evaluation=True)
-            self._folder.log_metrics(self.state.global_step, named, evaluation=True)
-        self._play_baselines(rows, metric_key_prefix)
-        return EvalLoopOutput(predictions=(), label_ids=None, metrics=named, num_samples=len(results))
-
-    def _play_baselines(self, rows: Sequence[Mapping[str, Any]], dataset: str) -> None:
-        """Once for each dataset, on the seeds that the policy had."""
-        repeats, size = self.num_generations_eval, self.args.per_device_eval_batch_size
-        players, each_row = self._setup.task.baselines(repeats)
-        if not players or any(gather_object([self.args.should_save and self._folder.has_baselines(dataset)])):
-            return
-        places = [at for at in range(len(rows) * repeats) if at % repeats < each_row]
-        mine, records = places[self.accelerator.process_index :: self.accelerator.num_processes], []
-        with self._rollout():
-            for (name, player), start in product(players.items(), range(0, len(mine), size)):
-                some = mine[start : start + size]
-                for at, each in zip(
-                    some, self._play([rows[at // repeats] for at in some], some, None, player), strict=True
-                ):
-                    records.append(
-                        baseline_record(name, at // repeats, each.environment.result.reward, dataset=dataset)
-                    )
-        records = sorted(gather_object(records), key=lambda record: (record["player"], record["group"]))
-        if self.args.should_save:
-            self._folder.log_baselines(records)

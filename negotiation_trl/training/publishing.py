@@ -73,11 +73,16 @@ class PublishingTrainer(GRPOTrainer):
     ) -> Any:
         """As the Trainer's, but a failure is a warning and gives None."""
         self.save_model(_internal_call=True)
+        self.create_model_card(**card)
+        return self._publish_model(commit_message, blocking, revision, token, private)
+
+    def _publish_model(
+        self, message: str | None, blocking: bool = True, branch: str | None = None, *access: Any
+    ) -> Any:
         if not self.is_world_process_zero():
             return None
-        self.create_model_card(**card)
-        folder, branch = Path(self.args.output_dir), revision or self.args.hub_revision
-        upload = self._queue(folder, _model_files(folder), branch, commit_message, token, private)
+        folder = Path(self.args.output_dir)
+        upload = self._queue(folder, _model_files(folder), branch or self.args.hub_revision, message, *access)
         return upload.result() if blocking and upload else upload
 
     def _push_from_checkpoint(self, checkpoint_folder: str) -> None:

@@ -9,9 +9,9 @@ from transformers import TrainerCallback
 from negotiation_trl.errors import InputError
 from negotiation_trl.game.feedback import write_feedback
 from negotiation_trl.players.loading import load_tokenizer
-from negotiation_trl.training.config import LOSS_TYPES
 from negotiation_trl.training.distillation import divergence
 from negotiation_trl.training.heads import Head, blend
+from negotiation_trl.training.setting_checks import LOSS_TYPES
 
 # By the last step the initial, the averaged and the live weights all differ.
 RUN = {"max_steps": 3, "max_turns": 2, "per_device_train_batch_size": 4, "learning_rate": 1e-3}

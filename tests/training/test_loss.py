@@ -14,8 +14,8 @@ from trl import GRPOConfig, GRPOTrainer
 from negotiation_trl.game.feedback import write_feedback
 from negotiation_trl.players.loading import load_tokenizer, load_weights
 from negotiation_trl.protocols import Unavailable
-from negotiation_trl.training.config import LOSS_TYPES
 from negotiation_trl.training.scoring import TokenTree, score
+from negotiation_trl.training.setting_checks import LOSS_TYPES
 
 GROUP = 4
 

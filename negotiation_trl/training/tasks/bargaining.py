@@ -9,10 +9,10 @@ from typing import Any
 
 from datasets import Dataset
 
+from ...analysis.metrics import Played, summarize
 from ...errors import InputError, located
 from ...evaluation.baselines import baselines_for
 from ...evaluation.match import describe_products
-from ...evaluation.metrics import Played, summarize
 from ...game.display import describe_episode
 from ...game.environment import BargainingEnvironment
 from ...game.episode_log import to_record

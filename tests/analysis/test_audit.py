@@ -1,7 +1,7 @@
 import pytest
 from support import deal_at, negotiate
 
-from negotiation_trl.evaluation.audit import audit
+from negotiation_trl.analysis.audit import audit
 
 
 def said(talk, action="[BUY] $50"):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from support import LAMP, deal_at, negotiate
 
-from negotiation_trl.evaluation.intervals import Tally, intervals
-from negotiation_trl.evaluation.metrics import Played, in_groups, summarize
+from negotiation_trl.analysis.intervals import Tally, intervals
+from negotiation_trl.analysis.metrics import Played, in_groups, summarize
 from negotiation_trl.game.reward import Outcome, outcomes_of
 
 

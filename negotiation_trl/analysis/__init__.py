@@ -1,0 +1,1 @@
+"""What is measured on finished episodes: metrics, their intervals, and the audit."""
