@@ -4,7 +4,7 @@ INSTALL = .venv/bin/pip install --quiet --constraint constraints.txt
 # DeepSpeed looks for ninja on the PATH.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test test-slow gpu-check lint format install
+.PHONY: demo test test-slow gpu-check fuzz lint format install
 
 demo: install
 	.venv/bin/accelerate launch recipes/sdpo.py
@@ -21,6 +21,12 @@ gpu-check:
 	$(GPU_PYTHON) -m pytest -m gpu
 	$(GPU_PYTHON) benchmarks/step.py --json
 	$(GPU_PYTHON) benchmarks/step.py --json --architecture qwen3_5 --checkpointing
+
+fuzz: install
+	$(INSTALL) atheris
+	for reader in reply price catalog settings_and_logs; do \
+	  .venv/bin/python tests/fuzzing.py $$reader -max_total_time=300 || exit; \
+	done
 
 lint: install
 	.venv/bin/ruff check .

@@ -13,6 +13,7 @@ import yaml
 from bs4 import UnicodeDammit
 
 from .errors import InputError, located
+from .terminal import say_once
 
 MEGABYTE = 1_000_000
 YAML_MEGABYTES, JSON_MEGABYTES, LOG_MEGABYTES = 1, 1000, 4000
@@ -40,9 +41,12 @@ def read_text(path: Path, megabytes: int) -> str:
         data = file.read(os.fstat(file.fileno()).st_size or megabytes * MEGABYTE + 1)  # a pipe has no size
     check_size(path, len(data), megabytes)
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
-    text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
+    text = decoded.unicode_markup or ""
+    encoding = str(decoded.original_encoding) if text else "utf-8"
     if "\0" in text or decoded.contains_replacement_characters or not encoding.startswith(("utf", "windows-1252")):
         raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    if encoding == "windows-1252":
+        say_once(f"{path} is not UTF-8, so it is read as Windows-1252.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -109,14 +113,15 @@ class _Loader(yaml.SafeLoader):
 
 
 def _integer(loader: _Loader, node: yaml.ScalarNode) -> int:
-    return int(node.value) if node.value.lstrip("+-").isdecimal() else loader.construct_yaml_int(node)
+    text = loader.construct_scalar(node)
+    return int(text) if text.lstrip("+-").isdecimal() else loader.construct_yaml_int(node)
 
 
 # YAML 1.1 takes 3e-6 for a string, 010 for eight, and a run's name such as 2026-01-31 for a date.
 _FLOAT = re.compile(r"^[-+]?(\d+(\.\d*)?|\.\d+)[eE][-+]?\d+$")
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", _FLOAT, "-+.0123456789")
 _Loader.add_constructor("tag:yaml.org,2002:int", _integer)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: loader.construct_scalar(node))
 
 
 def read_yaml_mapping(path: Path) -> dict[str, Any]:
@@ -126,7 +131,7 @@ def read_yaml_mapping(path: Path) -> dict[str, Any]:
             value = yaml.load(text, _Loader)
         except InputError:
             raise
-        except (yaml.YAMLError, ValueError, KeyError, RecursionError) as error:  # the others come from a wrong tag
+        except (yaml.YAMLError, ValueError, LookupError, RecursionError) as error:  # as for `!!int x`
             raise InputError(f"not valid YAML: {' '.join(str(error).split())}") from None
         if not isinstance(value, dict):
             raise InputError("it must hold `key: value` pairs.")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..game.replies import strip_thinking
+from ..game.replies import MOST_CHARS, strip_thinking
 
 _FENCED = re.compile(r"^ {0,3}```[\w-]*|```[ \t\r]*$", re.MULTILINE)
 
@@ -15,7 +15,7 @@ def json_action(reply: str) -> dict[str, Any] | None:
 
     Words may stand before and after it, so long as they hold no brace.
     """
-    text = strip_thinking(reply)
+    text = strip_thinking(reply) if len(reply) <= MOST_CHARS else ""
     if len(pieces := _FENCED.split(text)) >= 3:
         text = pieces[-2]
     try:

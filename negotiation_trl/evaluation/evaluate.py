@@ -120,7 +120,7 @@ def evaluate(
         if not played:
             scripts, repeats = baselines_for(role, [specs[OTHER[role]]], episodes)
             seats = [(index, repeat) for index in range(len(products)) for repeat in range(repeats)]
-            folder.log_baselines(play_baselines(scripts, seats, batch_size, match.play))
+            folder.log_baselines(list(play_baselines(scripts, seats, batch_size, match.play)))
         _play_rest(played, match, folder, episodes, batch_size)
     result = {"format_version": FORMAT_VERSION, **_measure(played, products), "settings": settings}
     result["versions"] = library_versions()

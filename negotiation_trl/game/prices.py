@@ -19,6 +19,7 @@ _CODES = re.compile(
 )
 _PARTS = re.compile(r"([^\d.,]*(?:(?<=[A-Za-z])\.)?)([\d.,' ]*\d(?:[.,]-{0,2})?)(\D*)", re.ASCII)
 _SEPARATED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # by a decimal mark, or by a thousands mark
+_SCIENTIFIC = re.compile(r"\d(?:[.,]\d{1,20})?[eE][-+]?\d\d?", re.ASCII)
 _OTHER_MARK = {".": ",", ",": "."}
 # By decimal mark. Thousands may also be grouped in India's way, as in 1,29,999.
 _AMOUNT = {
@@ -86,6 +87,8 @@ class PriceReader:
             raise InputError(f"{shown}, but other prices are in {self.currency}. Convert all to one currency.")
 
     def _read(self, text: str, shown: str) -> int | None:
+        if _SCIENTIFIC.fullmatch(text):
+            return parse_cents(f"{Decimal(text.replace(',', '.')):f}")
         if not (parts := _split(text)):
             return None
         amount, words = parts[2].strip(), f"{parts[1]} {parts[3]}".split()

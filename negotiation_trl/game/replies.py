@@ -40,11 +40,14 @@ _THINK_TAG = re.compile(r"(</?think>)", _FLAGS)
 _HEADER = re.compile(r"(?u:[\s*_`]*)(thought|talk|action)[ \t*_`]*:[*_`]*", _FLAGS)
 _ACTION = re.compile(r"\[(buy|sell|deal|reject|quit)\]([^(]*)(?:\( ?1 ?[x×](.*)\))?", _FLAGS)
 _PRICE = re.compile(r"\d[\d,]*(?:\.\d+)?", _FLAGS)
+MOST_CHARS = 4_000_000  # a longer reply is unreadable
 PARTS = ("thought", "talk", "action", "price", "other")
 
 
 def read_reply(text: str, codename: str) -> Statement | None:
     """The last action and the last talk before it, or None if the action is unreadable."""
+    if len(text) > MOST_CHARS:
+        return None
     sections: list[tuple[str, list[str]]] = []
     for line in strip_thinking(text).splitlines():
         if header := _HEADER.match(line):

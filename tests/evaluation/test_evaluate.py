@@ -9,7 +9,7 @@ from support import LAMP, lines, run_command
 
 from negotiation_trl import evaluate
 from negotiation_trl.errors import InputError
-from negotiation_trl.evaluation import evaluate as evaluation
+from negotiation_trl.evaluation import match
 from negotiation_trl.game.demo import demo_products
 from negotiation_trl.players.folders import TINY
 from negotiation_trl.players.loading import load_weights
@@ -55,15 +55,16 @@ def test_an_interrupted_evaluation_carries_on_where_it_stopped(tmp_path, monkeyp
     def run(name):
         return evaluate("scripted", "scripted", FEW, batch_size=6, output_dir=tmp_path / name)
 
-    whole, batches, play = run("whole"), [], evaluation.play
+    whole, batches, play = run("whole"), [], match.play
 
     def interrupted_once(batch):
-        batches.append(len(batch))
-        if len(batches) == 3:
+        if (tmp_path / "broken" / "baselines.jsonl").exists():
+            batches.append(len(batch))
+        if batches == [6, 6, 6]:
             raise KeyboardInterrupt
         play(batch)
 
-    monkeypatch.setattr(evaluation, "play", interrupted_once)
+    monkeypatch.setattr(match, "play", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         run("broken")
     log = tmp_path / "broken" / "episodes.jsonl"
