@@ -1,5 +1,5 @@
-# zero3_offload.yaml on two machines of 8 GPUs, which share `output_dir`. On each, pass --machine_rank and
-# --main_process_ip (that of machine 0). --num_processes counts the GPUs of all machines.
+# zero3_offload.yaml on two machines of 8 GPUs, which share `output_dir`.
+# On each, pass --machine_rank and --main_process_ip (that of machine 0). --num_processes counts all machines' GPUs.
 compute_environment: LOCAL_MACHINE
 distributed_type: DEEPSPEED
 deepspeed_config:

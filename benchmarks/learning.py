@@ -22,9 +22,9 @@ from negotiation_trl import evaluate
 from negotiation_trl.errors import InputError
 from negotiation_trl.files import write_json
 from negotiation_trl.reading import read_json, read_json_lines, read_yaml_mapping
+from negotiation_trl.shipped import RECIPES
 from negotiation_trl.terminal import exit_on_input_error
 
-RECIPES = Path(__file__).parent.parent / "recipes"
 Settings = dict[str, Any]
 ARMS: dict[str, Settings] = {
     "grpo": {},

@@ -7,10 +7,11 @@ import argparse
 import json
 from pathlib import Path
 
-from learning import RECIPES, Study
+from learning import Study
 from learning_report import interval, resampled, tally_of
 
 from negotiation_trl.reading import read_json
+from negotiation_trl.shipped import RECIPES
 from negotiation_trl.terminal import exit_on_input_error, markdown_table
 
 POOL = {"opponent": json.dumps(["scripted", "scripted:begging", "snapshot"]), "opponent_selection": "learned"}

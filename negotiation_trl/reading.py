@@ -41,8 +41,9 @@ def read_text(path: Path, megabytes: int) -> str:
         data = file.read(os.fstat(file.fileno()).st_size or megabytes * MEGABYTE + 1)  # a pipe has no size
     check_size(path, len(data), megabytes)
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
-    text = decoded.unicode_markup or ""
-    encoding = str(decoded.original_encoding) if text else "utf-8"
+    text, encoding = decoded.unicode_markup, str(decoded.original_encoding)
+    if not text:
+        return ""
     if "\0" in text or decoded.contains_replacement_characters or not encoding.startswith(("utf", "windows-1252")):
         raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     if encoding == "windows-1252":
@@ -121,7 +122,7 @@ def _integer(loader: _Loader, node: yaml.ScalarNode) -> int:
 _FLOAT = re.compile(r"^[-+]?(\d+(\.\d*)?|\.\d+)[eE][-+]?\d+$")
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", _FLOAT, "-+.0123456789")
 _Loader.add_constructor("tag:yaml.org,2002:int", _integer)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: loader.construct_scalar(node))
+_Loader.yaml_constructors["tag:yaml.org,2002:timestamp"] = _Loader.construct_yaml_str
 
 
 def read_yaml_mapping(path: Path) -> dict[str, Any]:

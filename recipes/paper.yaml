@@ -1,5 +1,5 @@
 # The settings of arXiv 2604.09855: GRPO alone, with LoRA on a mixture of experts. This recipe has never run on a GPU.
-#   accelerate launch --config_file accelerate_configs/multi_gpu.yaml recipes/sdpo.py --config recipes/paper.yaml
+#   negotiation-trl train --config paper --accelerate_config multi_gpu
 model_name_or_path: Qwen/Qwen3-30B-A3B-Instruct-2507
 catalog: amazon
 use_peft: true

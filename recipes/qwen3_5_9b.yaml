@@ -1,5 +1,5 @@
 # Full fine-tuning of Qwen3.5-9B against a frozen copy of itself. This recipe has never run on a GPU.
-#   accelerate launch --config_file accelerate_configs/zero2_offload.yaml recipes/sdpo.py --config recipes/qwen3_5_9b.yaml
+#   negotiation-trl train --config qwen3_5_9b --accelerate_config zero2_offload
 # Keep ZeRO-Offload: its fp32 master weights take updates that bf16 weights would round away.
 model_name_or_path: Qwen/Qwen3.5-9B
 dtype: bfloat16

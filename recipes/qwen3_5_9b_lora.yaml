@@ -1,5 +1,5 @@
 # Qwen3.5-9B with LoRA, against itself with the adapters off. This recipe has never run on a GPU.
-#   accelerate launch --config_file accelerate_configs/single_gpu.yaml recipes/sdpo.py --config recipes/qwen3_5_9b_lora.yaml
+#   negotiation-trl train --config qwen3_5_9b_lora --accelerate_config single_gpu
 model_name_or_path: Qwen/Qwen3.5-9B
 dtype: bfloat16
 use_peft: true

@@ -17,10 +17,10 @@ def free_port():
 
 
 @contextmanager
-def serving(*arguments, port=None):
+def serving(*arguments, port=None, cwd=ROOT):
     """Yields the process, with its `url`. `arguments` follow `python`, and `--port` is added."""
     port = port or free_port()
-    process = subprocess.Popen([sys.executable, *map(str, arguments), "--port", str(port)], cwd=ROOT)
+    process = subprocess.Popen([sys.executable, *map(str, arguments), "--port", str(port)], cwd=cwd)
     process.url, process.port = f"http://127.0.0.1:{port}", port
     try:
         while not _answers(port):

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from support import CASES, lines, run_command
+from support import CASES, ROOT, lines, run_command
 
 from negotiation_trl.cli import main
 
@@ -52,10 +52,36 @@ def test_a_broken_line_is_named(capsys, tmp_path):
     assert "log.jsonl, line 2: not valid JSON" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["catalog", "demo"], ["replay", CASES]])
+@pytest.mark.parametrize(
+    "arguments", [["--help"], ["train", "--help"], ["configs"], ["catalog", "demo"], ["replay", CASES]]
+)
 def test_the_quick_commands_import_no_heavy_library(arguments):
     result = run_command("negotiation-trl", *arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert result.returncode == 0
     assert "negotiation_trl.cli" in imported
     assert not imported & {"torch", "transformers", "datasets", "trl"}
+
+
+def test_a_shipped_config_is_listed_and_printed_by_name(capsys):
+    listing = printed(capsys, "configs")
+    for path in [*ROOT.glob("recipes/*.yaml"), *ROOT.glob("accelerate_configs/*.yaml")]:
+        assert f" {path.stem} " in listing
+        assert printed(capsys, "configs", path.stem) == path.read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train --config quick", "Shipped are alternate, paper, quickstart"),
+        ("train --accelerate_config zero9", "Shipped are cpu, multi_gpu"),
+        ("train --num_processes 2", "needs an --accelerate_config"),
+        ("train --max_trns 2", "Did you mean `max_turns`"),
+        ("catalog demo --jsn", "unrecognized arguments: --jsn"),
+    ],
+)
+def test_a_wrong_name_or_flag_is_refused(capsys, monkeypatch, arguments, message):
+    monkeypatch.setattr("sys.argv", [])
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments.split())
+    assert message in capsys.readouterr().err

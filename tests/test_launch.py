@@ -1,4 +1,4 @@
-"""Training through the real launchers: the demo, several ranks, DeepSpeed, and a pretrained model."""
+"""Training through the real launchers: several ranks, DeepSpeed, and a pretrained model."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +7,7 @@ import pytest
 import torch
 from launching import STEPS, free_port, launch, start
 from models import byte_tokenizer, image_text_checkpoint, random_model, relative_error, weights_of
-from support import ROOT, lines, run_command
+from support import lines, run_command
 
 from negotiation_trl.players.loading import load_weights
 
@@ -157,15 +157,6 @@ def test_a_pretrained_model_takes_a_warm_start_and_a_step_under_deepspeed(tmp_pa
     launch("zero2_offload_cpu", 1, tmp_path / "run", flags)
     warmed, final = (weights_of(load_weights(str(tmp_path / name))) for name in ("run/warm_start", "run"))
     assert 0 < relative_error(final, warmed) < 0.01
-
-
-def test_the_demo_raises_the_held_out_reward_and_not_by_quitting(tmp_path):
-    script = ROOT / "recipes" / "sdpo.py"
-    result = run_command("accelerate", "launch", script, cwd=tmp_path, env={"HF_HUB_OFFLINE": "1"})
-    assert result.returncode == 0, result.stderr[-4000:]
-    before, after = lines(tmp_path / "runs" / "quickstart" / "eval_metrics.jsonl")
-    assert after["eval_reward"] >= before["eval_reward"] + 0.08
-    assert after["eval_outcome/buyer_quit"] <= before["eval_outcome/buyer_quit"] + 0.02
 
 
 def test_the_quick_benchmark_reports_its_ratios_and_no_token_is_computed_twice():

@@ -17,6 +17,7 @@ _CODES = re.compile(
     "AED|ARS|AUD|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|HKD|HUF|IDR|ILS|INR|JPY|KR|KRW|MXN|MYR|NGN|NOK|NZD|PHP"
     "|PLN|RON|RS|RUB|SAR|SEK|SGD|THB|TRY|TWD|UAH|USD|VND|ZAR"
 )
+_OTHER_DOLLARS = {"ARS", "AUD", "CAD", "CLP", "COP", "HKD", "MXN", "NZD", "SGD", "TWD"}
 _PARTS = re.compile(r"([^\d.,]*(?:(?<=[A-Za-z])\.)?)([\d.,' ]*\d(?:[.,]-{0,2})?)(\D*)", re.ASCII)
 _SEPARATED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # by a decimal mark, or by a thousands mark
 _SCIENTIFIC = re.compile(r"\d(?:[.,]\d{1,20})?[eE][-+]?\d\d?", re.ASCII)
@@ -95,8 +96,10 @@ class PriceReader:
         currencies = {currency_of(word) for word in words}
         if None in currencies:
             return None
-        for currency in sorted(map(str, currencies - {"USD"} if len(words) > 1 and "$" in words else currencies)):
-            self.agree(currency, shown)  # `$5 CAD` names one currency
+        if "$" in words and currencies & _OTHER_DOLLARS:  # as in `$5 CAD`
+            currencies.discard("USD")
+        for currency in sorted(map(str, currencies)):
+            self.agree(currency, shown)
 
         marks = [self.decimal] if self.stated and self.decimal else _marks_that_fit(amount)
         if not self.stated and _SEPARATED.fullmatch(amount):

@@ -5,7 +5,6 @@ from typing import Any
 from ..errors import InputError, check_choice, check_count, check_number
 
 LOSS_TYPES = ["dapo", "turn", "grpo", "bnpo", "dr_grpo", "cispo", "sapo", "luspo", "vespo"]
-_SELECTOR = ["selector_learning_rate", "selector_entropy_coef", "selector_kl_coef"]
 _OWN_SAMPLER = "episodes are sampled by this package's own loop"
 _REFUSED = {
     "vllm_structured_outputs_regex": "a grammar would sample from another distribution than the one that is trained",
@@ -24,12 +23,12 @@ _REFUSED = {
 _NEEDS = {
     "train_thinking": ("reasoning", ["native"]),
     "teacher_update_rate": ("teacher_model_kind", ["ema", "trust_region"]),
-    **dict.fromkeys(_SELECTOR, ("opponent_selection", ["learned"])),
+    "selector_learning_rate": ("opponent_selection", ["learned"]),
     "sdpo_clip": ("distillation_mode", ["sampled_token"]),
     **dict.fromkeys(["distillation_topk", "distillation_alpha"], ("distillation_mode", ["topk_logits"])),
     **dict.fromkeys(["discount", "turn_cost", "token_cost"], ("multi_objective_aggregation", ["sum_then_normalize"])),
 }
-_CHOICES = {
+CHOICES = {
     "opponent_selection": ["weights", "learned"],
     "reasoning": ["prompted", "native"],
     "feedback": ["strict", "oracle"],
@@ -43,7 +42,7 @@ _CHOICES = {
     "multi_objective_aggregation": ["sum_then_normalize", "normalize_then_sum"],
 }
 _SHARES = ["sdpo_lambda", "sdpo_lambda_final", "teacher_update_rate", "distillation_alpha", "discount", "top_p"]
-_AMOUNTS = ["sdpo_clip", "turn_cost", "turn_cost_growth", "token_cost", *_SELECTOR]
+_AMOUNTS = ["sdpo_clip", "turn_cost", "turn_cost_growth", "token_cost", "selector_learning_rate"]
 _LEAST_COUNTS = {
     **dict.fromkeys(["sdpo_lambda_steps", "health_patience"], 0),
     **dict.fromkeys(["distillation_topk", "max_context_length", "max_completion_length"], 1),
@@ -64,7 +63,7 @@ def check_settings(args: Any) -> None:
     check_number("temperature", args.temperature, 0.01)
     for name, least in _LEAST_COUNTS.items():
         check_count(name, getattr(args, name), least)
-    for name, choices in _CHOICES.items():
+    for name, choices in CHOICES.items():
         check_choice(name, getattr(args, name), choices)
     _check_combinations(args)
 

@@ -114,7 +114,7 @@ def test_the_selectors_step_is_the_gradient_of_its_objective():
         ({"opponent": ["tiny", {"name": "scripted", "cost": 1}]}, "needs `opponent_selection: learned`"),
         ({"opponent": {"name": "scripted", "every": 2}}, "`every` has no effect"),
         ({"opponent": "scripted", "opponent_selection": "learned"}, "list of several"),
-        ({"selector_kl_coef": 1.0}, "needs `opponent_selection: learned`"),
+        ({"selector_learning_rate": 2.0}, "needs `opponent_selection: learned`"),
         ({"role": "seller", "below_cost": "lift"}, "opponent is the buyer"),
     ],
 )

@@ -148,3 +148,12 @@ def test_arguments_that_the_trainer_cannot_honour_are_refused_by_name(catalog):
 
     with pytest.raises(InputError, match="`rollout_func`"):
         NegotiationTrainer("tiny", train_dataset=catalog["train"], rollout_func=print)
+
+
+def test_one_process_that_sees_several_gpus_keeps_its_batch(monkeypatch, caplog):
+    set_up = transformers.TrainingArguments.__post_init__
+    monkeypatch.setattr(
+        transformers.TrainingArguments, "__post_init__", lambda args: (set_up(args), setattr(args, "_n_gpu", 8))
+    )
+    assert NegotiationConfig(per_device_train_batch_size=8).train_batch_size == 8
+    assert "One process trains on one GPU" in caplog.text

@@ -22,6 +22,7 @@ from ..frozen import FrozenWeights
 from .task import Seeds
 
 FEATURES = 4
+ENTROPY_COEF = KL_COEF = 0.03  # they keep the selector from settling on one opponent
 
 
 class Opponent:
@@ -60,7 +61,7 @@ class Pool:
                 self.opponents.append(Opponent(member, args, prompts))
         self.labels = [member.label for member in args.pool]
         self._learns = args.opponent_selection == "learned"
-        rates = args.selector_learning_rate, args.selector_entropy_coef, args.selector_kl_coef
+        rates = args.selector_learning_rate, ENTROPY_COEF, KL_COEF
         self.selector = Selector([member.weight for member in args.pool], FEATURES, *rates)
 
     def choose(self, product: Product, seeds: Seeds) -> Opponent:

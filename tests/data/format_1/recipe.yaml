@@ -1,0 +1,20 @@
+model_name_or_path: base
+catalog: products.csv
+output_dir: run
+use_peft: true
+lora_r: 1
+lora_target_modules: [q_proj]
+opponent: [scripted, {name: snapshot, every: 1}]
+opponent_selection: learned
+teacher_model_kind: ema
+max_turns: 3
+max_completion_length: 32
+num_generations: 4
+num_iterations: 2
+per_device_train_batch_size: 4
+learning_rate: 1e-2
+adam_epsilon: 1e-3
+lr_scheduler_type: constant
+num_generations_eval: 2
+max_steps: 1
+use_cpu: true

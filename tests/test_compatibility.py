@@ -1,0 +1,99 @@
+"""What users wrote against a release, and what they stored with it, keeps working."""
+
+import json
+import shutil
+
+import pytest
+from support import ROOT, lines
+from surface import surface
+
+from negotiation_trl import evaluate
+from negotiation_trl.cli import main
+from negotiation_trl.players.folders import TINY
+from negotiation_trl.report.page import Report
+
+DATA = ROOT / "tests" / "data"
+PROMISED = (DATA / "public_surface.txt").read_text().splitlines()
+
+
+def test_nothing_that_was_public_is_gone_or_changed():
+    assert sorted({*PROMISED} - {*surface()}) == [], "Users rely on these. Bring them back."
+
+
+def test_nothing_becomes_public_unnoticed():
+    new = sorted({*surface()} - {*PROMISED})
+    assert new == [], "Add these to public_surface.txt, if they are optional and are to be kept for good."
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    shutil.copytree(DATA / "format_1", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(TINY, tmp_path / "base")  # users' checkpoints also rely on `tiny` staying as it is
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_a_checkpoint_resumes_as_its_run_would_have_gone_on_and_logs_all_that_it_did(stored, recipe):
+    recipe("--config recipe.yaml --max_steps 3 --resume_from_checkpoint true")
+    first, second, third = lines(stored / "run" / "metrics.jsonl")
+    assert first == lines(DATA / "format_1" / "run" / "metrics.jsonl")[0]
+    assert second["grad_norm"] == pytest.approx(0.273803, rel=1e-3)  # from the batch that the checkpoint holds
+    assert third.keys() >= first.keys()
+    for name in ("episodes", "eval_episodes", "eval_metrics"):
+        old, *_, new = lines(stored / "run" / f"{name}.jsonl")
+        assert new.keys() >= old.keys()
+
+
+@pytest.mark.parametrize("log", ["run/episodes", "run/eval_episodes", "evaluation/episodes", "unfinished/episodes"])
+def test_a_log_replays_to_its_verdicts(stored, capsys, log):
+    main(["replay", f"{log}.jsonl", "--json"])
+    replayed, logged = map(json.loads, capsys.readouterr().out.splitlines()), lines(stored / f"{log}.jsonl")
+    keys = ["outcome", "price", "reward"]
+    assert [[each[key] for key in keys] for each in replayed] == [[each[key] for key in keys] for each in logged]
+
+
+def test_a_model_folder_is_the_same_player_and_its_evaluation_can_be_compared(stored, capsys):
+    old = json.loads((stored / "evaluation" / "eval.json").read_text())
+    new = evaluate("run", "scripted", "products.csv", split="train", episodes=1, max_turns=3, output_dir="again")
+    assert new.keys() >= old.keys()
+    assert new["metrics"].keys() >= old["metrics"].keys()
+    assert new["settings"]["buyer"].items() >= old["settings"]["buyer"].items()
+    capsys.readouterr()
+    main(["compare", "evaluation", "again", "--format", "csv"])
+    assert f"\nreward,evaluation,{old['metrics']['reward']['mean']}," in capsys.readouterr().out
+
+
+def test_an_unfinished_evaluation_carries_on(stored):
+    (first,) = lines(stored / "unfinished" / "episodes.jsonl")
+    assert evaluate("scripted", "scripted", "products.csv", episodes=2, output_dir="unfinished")["episodes"] == 2
+    assert lines(stored / "unfinished" / "episodes.jsonl")[0] == first
+
+
+def test_a_report_shows_all_of_each_folder(stored):
+    folders = [stored / name for name in ("run", "evaluation", "unfinished", "environment")]
+    run, evaluation, unfinished, environment = runs = Report(folders).data()["runs"]
+    assert [sum(len(group["episodes"]) for group in each["groups"]) for each in runs] == [8, 3, 1, 2]
+    assert [each["status"]["state"] for each in runs] == ["finished", "finished", "unfinished", "finished"]
+    assert [bar["kind"] for bar in run["results"][0]["bars"]] == ["start", "model", "script", "script"]
+    assert any(episode["credit"] for group in run["groups"] for episode in group["episodes"])
+    assert run["curves"]["reward"]["x"] == [1]
+    assert (evaluation["audited"], unfinished["status"]["total"]) == (3, 2)
+    assert [alert["signal"] for alert in environment["alerts"]] == ["reward"]
+
+
+@pytest.mark.parametrize(
+    ("file", "command"),
+    [
+        ("run/episodes.jsonl", "replay run/episodes.jsonl"),
+        *((f"run/{name}", "report run") for name in ("run.json", "status.json", "metrics.jsonl", "credit.jsonl")),
+        ("evaluation/eval.json", "compare evaluation evaluation"),
+        ("run/negotiation.json", "play --opponent run"),
+        ("run/checkpoint-1/checkpoint.json", "train --config recipe.yaml --resume_from_checkpoint true"),
+    ],
+)
+def test_a_later_format_is_refused_with_a_message(stored, capsys, monkeypatch, file, command):
+    monkeypatch.setattr("sys.argv", [])
+    (stored / file).write_text((stored / file).read_text().replace('"format_version": 1', '"format_version": 99'))
+    with pytest.raises(SystemExit, match="2"):
+        main(command.split())
+    assert "Upgrade the package" in capsys.readouterr().err
