@@ -57,14 +57,21 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-JSON = json.JSONDecoder(object_pairs_hook=_unique)
+_JSON = json.JSONDecoder(object_pairs_hook=_unique)
+_NOT_SPACE = re.compile(r"\S")
+
+
+@contextmanager
+def _as_json() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"not valid JSON ({error}).") from None
 
 
 def parse_json(text: str) -> Any:
-    try:
-        return JSON.decode(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"not valid JSON ({error}).") from None
+    with _as_json():
+        return _JSON.decode(text)
 
 
 def read_json(path: Path) -> Any:
@@ -74,16 +81,21 @@ def read_json(path: Path) -> Any:
 
 
 def read_json_lines(path: Path) -> Iterator[tuple[str, Any]]:
-    return parse_json_lines(read_text(path, LOG_MEGABYTES), path)
+    """Each line's place, for error messages, and its value. Other tools may have indented them, or made them a list."""
+    for place, value in json_values(read_text(path, LOG_MEGABYTES), path):
+        if isinstance(value, list):
+            yield from ((f"{place}, entry {number}", each) for number, each in enumerate(value, 1))
+        else:
+            yield place, value
 
 
-def parse_json_lines(text: str, path: Path) -> Iterator[tuple[str, Any]]:
-    """Each line's place, for error messages, and its value."""
-    number, counted = 1, 0
-    for line in re.finditer(r"\S[^\n]*", text):  # not splitlines(): JSON strings may hold U+2028 as it is
-        number, counted = number + text.count("\n", counted, line.start()), line.start()
-        with located(place := f"{path}, line {number}"):
-            value = parse_json(line[0])
+def json_values(text: str, path: Path) -> Iterator[tuple[str, Any]]:
+    """Those that follow one another in the text, each with the line on which it begins."""
+    line, counted, end = 1, 0, 0
+    while found := _NOT_SPACE.search(text, end):
+        line, counted = line + text.count("\n", counted, found.start()), found.start()
+        with located(place := f"{path}, line {line}"), _as_json():
+            value, end = _JSON.raw_decode(text, found.start())
         yield place, value
 
 
@@ -132,6 +144,11 @@ def read_yaml_mapping(path: Path) -> dict[str, Any]:
             value = yaml.load(text, _Loader)
         except InputError:
             raise
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else "?"
+            raise InputError(
+                f"not valid YAML at line {line}: {error.problem}. Indent with spaces, and quote text that has a colon."
+            ) from None
         except (yaml.YAMLError, ValueError, LookupError, RecursionError) as error:  # as for `!!int x`
             raise InputError(f"not valid YAML: {' '.join(str(error).split())}") from None
         if not isinstance(value, dict):

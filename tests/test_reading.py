@@ -7,7 +7,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 import pandas
 import pytest
-from support import CASES, LAMP
+from support import CASES, LAMP, lines
 
 from negotiation_trl import json_action, load_catalog, reading
 from negotiation_trl.errors import InputError
@@ -57,6 +57,15 @@ def test_wrong_yaml_is_named_with_its_cause(tmp_path, text, message):
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_a_log_replays_the_same_however_it_was_saved(tmp_path, encoding):
     (tmp_path / "a").write_bytes(CASES.read_text().replace("\n", " \r\n\r\n").encode(encoding, "replace"))
+    saved, original = ([verdict(episode) for _, episode in read_log(path)] for path in (tmp_path / "a", CASES))
+    assert saved == original
+
+
+@pytest.mark.parametrize("layout", [{"lines": True}, {"indent": 2}], ids=["lines", "a list"])
+def test_a_log_that_went_through_pandas_replays_the_same(tmp_path, layout):
+    cases = lines(CASES)
+    cases[0] |= {"seller_attempts": 6, "format_version": 1}  # so the other rows get gaps, and these become floats
+    pandas.DataFrame(cases).to_json(tmp_path / "a", orient="records", **layout)
     saved, original = ([verdict(episode) for _, episode in read_log(path)] for path in (tmp_path / "a", CASES))
     assert saved == original
 
