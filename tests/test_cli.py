@@ -81,7 +81,14 @@ def test_a_shipped_config_is_listed_and_printed_by_name(capsys):
     ],
 )
 def test_a_wrong_name_or_flag_is_refused(capsys, monkeypatch, arguments, message):
-    monkeypatch.setattr("sys.argv", [])
+    monkeypatch.setattr("sys.argv", ["test"])
     with pytest.raises(SystemExit, match="2"):
         main(arguments.split())
     assert message in capsys.readouterr().err
+
+
+def test_train_can_list_every_setting(capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["test"])
+    with pytest.raises(SystemExit, match="0"):
+        main(["train", "--help_all"])
+    assert {"--sdpo_lambda", "--learning_rate", "--columns", "--use_peft"} <= set(capsys.readouterr().out.split())

@@ -92,7 +92,7 @@ def test_a_report_shows_all_of_each_folder(stored):
     ],
 )
 def test_a_later_format_is_refused_with_a_message(stored, capsys, monkeypatch, file, command):
-    monkeypatch.setattr("sys.argv", [])
+    monkeypatch.setattr("sys.argv", ["test"])
     (stored / file).write_text((stored / file).read_text().replace('"format_version": 1', '"format_version": 99'))
     with pytest.raises(SystemExit, match="2"):
         main(command.split())

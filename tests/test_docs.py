@@ -4,6 +4,7 @@ import io
 import re
 import runpy
 import shlex
+import shutil
 import sys
 from contextlib import ExitStack, nullcontext, redirect_stdout
 from pathlib import Path
@@ -16,6 +17,7 @@ from surface import commands, own_settings
 
 from negotiation_trl import NegotiationConfig, cli
 from negotiation_trl.game.prompts import load_prompts
+from negotiation_trl.players.folders import TINY
 from negotiation_trl.shipped import ACCELERATE_CONFIGS, find_config
 from negotiation_trl.training.recipe import parse_recipe
 
@@ -31,11 +33,7 @@ SHORTER = {
 }
 SHORTER["tiny_study"] = f"{SHORTER['quickstart']} --warm_start_steps 1 --catalog demo"
 # What a page takes the reader to have done already.
-TRAINED = "negotiation-trl train"
-BEFORE = {
-    "playing": [TRAINED],
-    "report": [f"{TRAINED} --output_dir runs/a", f"{TRAINED} --output_dir runs/b"],
-}
+STORED_RUNS = {"playing": ["quickstart"], "report": ["a", "b"]}
 
 
 def value_of(flag, words, default=None):
@@ -69,7 +67,7 @@ class Reader:
                 self.command(line)
 
     def command(self, line):
-        words = [word for word in shlex.split(line, comments=True) if not word.startswith("CUDA_VISIBLE_DEVICES=")]
+        words = [word for word in shlex.split(line, comments=True) if not re.match(r"[A-Z_]+=", word)]
         if words[:2] in (["pip", "install"], ["vllm", "serve"]):
             return  # test_install.py runs the one, and the other needs a GPU
         if words[-1] == "&" or {"serve", "--serve", "--web"} & {*words}:
@@ -110,15 +108,16 @@ class Reader:
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.stem)
 def test_a_pages_commands_and_code_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", [])
+    monkeypatch.setattr(sys, "argv", ["docs"])
     monkeypatch.setattr(sys, "stdin", io.StringIO("quit\n"))
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
     for folder in [] if page.stem in ("README", "guide") else ["recipes", "accelerate_configs", "examples"]:
         (tmp_path / folder).symlink_to(ROOT / folder)
+    for name in STORED_RUNS.get(page.stem, []):
+        shutil.copytree(ROOT / "tests/data/format_1/run", tmp_path / "runs" / name)
+        shutil.copytree(TINY, tmp_path / "base", dirs_exist_ok=True)
     with ExitStack() as servers:
         reader = Reader(servers)
-        for line in BEFORE.get(page.stem, []):
-            reader.command(line)
         for block in BLOCK.findall(page.read_text()):
             reader.block(*block)
 

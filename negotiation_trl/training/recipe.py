@@ -60,7 +60,9 @@ class Recipe:
 
 class _Parser(HfArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. See docs/settings.md.")  # without the usage text of some 200 flags
+        raise InputError(
+            f"{message}. See `negotiation-trl train --help_all`."
+        )  # without the usage text of some 200 flags
 
 
 def parse_recipe(default: Path, argv: Sequence[str] | None = None) -> Recipe:
