@@ -91,8 +91,9 @@ def reply_rows(chars: int) -> list[list[str]]:
         def cost(place: str, piece: str, size: int, read: Callable[[str], object] = read) -> float:
             return seconds(partial(read, place.format(piece * (size // len(piece) // place.count("}")))))
 
-        worst, place, piece = max((cost(place, piece, chars), place, piece) for place in PLACES for piece in PIECES)
-        rows.append([name, f"{worst:.2f}", f"{worst / cost(place, piece, chars // 10):.1f}"])
+        _, place, piece = max((cost(place, piece, chars), place, piece) for place in PLACES for piece in PIECES)
+        whole, tenth = (min(cost(place, piece, size) for _ in range(3)) for size in (chars, chars // 10))
+        rows.append([name, f"{whole:.2f}", f"{whole / tenth:.1f}"])
     return rows
 
 

@@ -92,3 +92,12 @@ def test_train_can_list_every_setting(capsys, monkeypatch):
     with pytest.raises(SystemExit, match="0"):
         main(["train", "--help_all"])
     assert {"--sdpo_lambda", "--learning_rate", "--columns", "--use_peft"} <= set(capsys.readouterr().out.split())
+
+
+def test_a_flag_may_have_hyphens_or_underscores_and_its_value_is_left_alone(capsys):
+    assert printed(capsys, "catalog", "demo", "--test_split=last") == printed(
+        capsys, "catalog", "demo", "--test-split", "last"
+    )
+    with pytest.raises(SystemExit, match="2"):
+        main(["train", "--accelerate-config=my-file"])
+    assert "There is no file my-file" in capsys.readouterr().err

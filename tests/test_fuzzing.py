@@ -1,9 +1,12 @@
 """The fuzzers' checks, on their seeds with seeded changes, and on what they have found."""
 
+import re
+
 import fuzzing
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import run_command
 
 SEEDS = fuzzing.seeds()
 FOUND = [(fuzzing.settings_and_logs, b"a: !!int :3")]
@@ -25,3 +28,9 @@ def test_a_reader_gives_a_sound_result_or_a_message(target, data):
 @pytest.mark.parametrize(("target", "data"), FOUND)
 def test_what_was_found_stays_mended(target, data):
     target(data)
+
+
+@pytest.mark.slow
+def test_the_benchmark_of_the_readers_gives_a_figure_for_each():
+    result = run_command("python", "benchmarks/inputs.py", "--products", 20, "--chars", 200)
+    assert len(re.findall(r" \d+\.\d$", result.stdout, re.MULTILINE)) == 12, result.stderr

@@ -49,9 +49,10 @@ class Columns:
         names = list(map(_name, cells))
         if missing := self.missing(names):
             wanted = " or ".join(f"`{self._mapping.get(column, column)}`" for column in missing)
+            example = ",".join(f"{column}=NAME" for column in missing)
             raise InputError(
                 f"no column is called {wanted}, among {listing(names) or 'none'}. Rename one, or map it with "
-                f'`columns`, as in --columns "{missing[0]}=ITS NAME".'
+                f'`columns`, as in --columns "{example}".'
             )
         header = Header(names, {}, {})
         for at, name in enumerate(names):

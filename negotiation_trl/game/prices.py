@@ -19,8 +19,10 @@ _CODES = re.compile(
 )
 _OTHER_DOLLARS = {"ARS", "AUD", "CAD", "CLP", "COP", "HKD", "MXN", "NZD", "SGD", "TWD"}
 _PARTS = re.compile(r"([^\d.,]*(?:(?<=[A-Za-z])\.)?)([\d.,' ]*\d(?:[.,]-{0,2})?)(\D*)", re.ASCII)
+_PLAIN = re.compile(r"\d{1,13}(?:\.\d\d?)?", re.ASCII)
 _SEPARATED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # by a decimal mark, or by a thousands mark
 _SCIENTIFIC = re.compile(r"\d(?:[.,]\d{1,20})?[eE][-+]?\d\d?", re.ASCII)
+_ONES = str.maketrans("23456789", "11111111")
 _OTHER_MARK = {".": ",", ",": "."}
 # By decimal mark. Thousands may also be grouped in India's way, as in 1,29,999.
 _AMOUNT = {
@@ -39,7 +41,8 @@ def currency_of(word: str) -> str | None:
 
 def decimal_marks(cells: Iterable[object]) -> set[str]:
     """Those that these prices show beyond doubt."""
-    amounts = {parts[2] for cell in cells if isinstance(cell, str) and (parts := _split(cell))}
+    shapes = {cell.translate(_ONES) for cell in cells if isinstance(cell, str)}  # far fewer than the prices
+    amounts = {parts[2] for shape in shapes if (parts := _split(shape))}
     doubtless = (amount for amount in amounts if not _SEPARATED.fullmatch(amount))
     return {marks[0] for amount in doubtless if len(marks := _marks_that_fit(amount)) == 1}
 
@@ -72,6 +75,8 @@ class PriceReader:
         text = "" if cell is None else str(cell).strip()
         if text.lower() in _NO_VALUE:
             return None
+        if not (self.stated or isinstance(cell, Formatted)) and _PLAIN.fullmatch(text) and float(text):
+            return round(float(text) * 100)  # the usual case, done quickly
         shown = f"`{column}` is {text[:MOST_CHARS]!r}"
         if re.search(r"^\D*[-\u2212\u2013(]\D*\d|\d-$", text[:MOST_CHARS]):
             raise InputError(f"{shown}, which is negative. Write a price above zero.")
