@@ -48,21 +48,22 @@ def read_reply(text: str, codename: str) -> Statement | None:
     """The last action and the last talk before it, or None if the action is unreadable."""
     if len(text) > MOST_CHARS:
         return None
-    sections: list[tuple[str, list[str]]] = []
+    section, action_line = "", ""
+    talk: list[str] = []
+    talk_before_action = talk
     for line in strip_thinking(text).splitlines():
         if header := _HEADER.match(line):
-            sections.append((header[1].lower(), [line[header.end() :]]))
-        elif sections:
-            sections[-1][1].append(line)
-
-    talk, last = "", None
-    for name, lines in sections:
-        if name == "talk":
-            talk = "\n".join(lines).strip()
-        elif name == "action":
-            last = talk, next((line for line in lines if line.strip()), "")
-    action = last and _read_action(last[1], codename)
-    return Statement(last[0], action) if last and action else None
+            section, line = header[1].lower(), line[header.end() :]
+            if section == "talk":
+                talk = []
+            elif section == "action":
+                talk_before_action, action_line = talk, ""
+        if section == "talk":
+            talk.append(line)
+        elif section == "action" and not action_line:
+            action_line = line.strip()
+    action = _read_action(action_line, codename)
+    return Statement("\n".join(talk_before_action).strip(), action) if action else None
 
 
 def reply_parts(text: str) -> list[str]:
