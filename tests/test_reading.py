@@ -16,6 +16,7 @@ from negotiation_trl.game.episode_log import read_log, verdict
 from negotiation_trl.game.referee import Negotiation
 from negotiation_trl.game.reward import Outcome
 from negotiation_trl.reading import read_yaml_mapping
+from negotiation_trl.report.page import Report
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
 
@@ -133,3 +134,9 @@ def test_a_reply_past_its_limit_is_unreadable(over, outcome):
     episode.submit("Action: [QUIT]".ljust(replies.MOST_CHARS + over))
     assert episode.outcome is outcome
     assert (json_action(json.dumps({"a": 1}).ljust(replies.MOST_CHARS + over)) is None) == bool(over)
+
+
+def test_a_report_asks_for_its_log_in_utf8(tmp_path):
+    (tmp_path / "episodes.jsonl").write_text(CASES.read_text(), encoding="utf-16")
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        Report([tmp_path]).data()

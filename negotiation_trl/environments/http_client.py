@@ -12,6 +12,8 @@ from ..errors import InputError
 from ..protocols import Unavailable
 from .service import Answer, Full, Rejected, Service, Unreachable
 
+MOST_BYTES = 100_000_000  # of an answer
+
 
 class HttpClient(Service):
     """Pass it to the trainer as `environment`. Each request carries a `session_id`."""
@@ -53,13 +55,13 @@ class _Connection:
         request = Request(f"{self._url}/{route}", data, self._headers)
         try:
             with build_opener(_NoRedirects).open(request, timeout=self._timeout) as response:
-                answer = json.load(response)
+                answer = json.loads(response.read(MOST_BYTES))  # a longer one is cut, and so no JSON
         except HTTPError as error:
             with error:
                 raise self._failure(error) from None
         except URLError as error:
             raise Unreachable(error.reason) from None
-        except (OSError, HTTPException, ValueError) as error:
+        except (OSError, HTTPException, ValueError, RecursionError) as error:
             raise Unavailable(f"{type(error).__name__} at /{route}") from None
         if not isinstance(answer, dict) or "observation" not in answer:
             raise Unavailable(f"/{route} gave no `observation`")

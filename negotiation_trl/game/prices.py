@@ -10,7 +10,7 @@ from ..errors import InputError
 from .money import parse_cents
 
 MOST_CHARS = 60
-_NO_VALUE = {"", "-", "\u2013", "\u2014", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"}
+NO_VALUE = {"", "-", "\u2013", "\u2014", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"}
 _SIGNS = {"$": "USD", "US$": "USD", "€": "EUR", "£": "GBP", "₹": "INR", "ZŁ": "PLN", "KČ": "CZK", "FR": "CHF"}
 _SIGNS |= {"DOLLARS": "USD", "EURO": "EUR", "EUROS": "EUR", "C$": "CAD", "CA$": "CAD", "A$": "AUD", "R$": "BRL"}
 _CODES = re.compile(
@@ -73,7 +73,7 @@ class PriceReader:
 
     def optional(self, column: str, cell: object) -> int | None:
         text = "" if cell is None else str(cell).strip()
-        if text.lower() in _NO_VALUE:
+        if text.lower() in NO_VALUE:
             return None
         if not (self.stated or isinstance(cell, Formatted)) and _PLAIN.fullmatch(text) and float(text):
             return round(float(text) * 100)  # the usual case, done quickly

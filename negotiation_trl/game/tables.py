@@ -1,5 +1,6 @@
 """Brings every form of catalogue into one: rows under this package's column names, each with its place."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from .columns import Columns, Header, listing
 
 MOST_ROWS = 2_000_000  # empty ones too
 HEADER_ROWS = 100  # among which the header must be
+_PRICE_LIKE = re.compile(r"\W{0,4}\d[\d.,' ]{0,30}\W{0,4}")
 T = TypeVar("T")
 Cells = tuple[str, Sequence[Any]]  # a row's place, and its cells
 
@@ -56,8 +58,7 @@ def from_grid(name: str, grid: Iterator[Cells], columns: Columns, decimal: str |
     with located(place):
         header = columns.header(names)
     start = [each for each, _ in top].index(place)
-    if above := [str(next(filter(_is_filled, cells))) for _, cells in top[:start] if any(map(_is_filled, cells))]:
-        say_once(f"{place} is the header. What stands above it is not used: {listing(above)}.")
+    _pass_over(top[:start], header, place)
 
     body = [row for row in limited(name, chain(top[start + 1 :], grid)) if any(map(_is_filled, row[1]))]
     # Even an empty cell too many betrays an unquoted 1,299, unless most rows end so.
@@ -71,6 +72,15 @@ def from_grid(name: str, grid: Iterator[Cells], columns: Columns, decimal: str |
         else:
             rows.append((place, _pick(header, cells)))
     return Table(name, rows, header.currencies, header.unused, decimal)
+
+
+def _pass_over(above: Sequence[Cells], header: Header, header_place: str) -> None:
+    for place, cells in above:
+        row = _pick(header, cells)
+        if all(_PRICE_LIKE.fullmatch(str(row.get(column))) for column in ("list_price", "cost")):
+            raise InputError(f"{place} looks like a product, but stands above the header. Move the header up.")
+    if titles := [str(next(filter(_is_filled, cells))) for _, cells in above if any(map(_is_filled, cells))]:
+        say_once(f"{header_place} is the header. What stands above it is not used: {listing(titles)}.")
 
 
 def from_records(name: str, records: Iterable[tuple[str, object]], columns: Columns) -> Table:

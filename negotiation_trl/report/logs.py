@@ -21,6 +21,8 @@ def records(path: Path, start: int = 0) -> Iterator[tuple[dict[str, Any], int, i
         file.seek(start)
         for line in file:
             begin, start = start, start + len(line)
+            if line.startswith(("\xff\xfe", "\xfe\xff")):
+                raise InputError(f"{path} is UTF-16, in which a report cannot seek. Save it as UTF-8.")
             if line.strip():
                 try:
                     with located(f"{path}, byte {begin}"):

@@ -105,6 +105,12 @@ def test_a_failed_step_is_unscored_and_never_sent_again(service, fault):
     assert [path for path, _ in service.seen] == ["/reset", "/step", "/step", "/close"]
 
 
+def test_an_answer_past_the_limit_is_unscored(service, monkeypatch):
+    monkeypatch.setattr("negotiation_trl.environments.http_client.MOST_BYTES", 200)
+    (result,) = play_against(HttpClient(service.url), json.dumps({"n": 10**300}))
+    assert (result.outcome, result.reward) == ("unscored", None)
+
+
 def test_an_episode_that_was_never_paid_is_unscored(service):
     assert play_against(HttpClient(service.url), "{}")[0].reward is None
 

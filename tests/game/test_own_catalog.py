@@ -215,6 +215,11 @@ def test_a_wrong_row_is_named_with_its_file_and_cause(saved, rows, message):
     ("name", "content", "message"),
     [
         ("a.csv", "", "is empty"),
+        (
+            "a.csv",
+            "Pen,$9,5\ntitle,list_price,cost\nInk,9,5",
+            "line 1 looks like a product, but stands above the header",
+        ),
         ("a.csv", "title;list_price;cost\nPen;1,299;5", "line 2: .*thousands or a fraction"),
         ("a.csv", "title,list_price,cost,Cost\nPen,9,5,6", "both 'cost' and 'Cost'"),
         ("a.csv", "title,list_price,cost (cents)\nPen,9,500", "no column is called `cost`"),
