@@ -7,7 +7,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 .PHONY: demo test test-slow gpu-check fuzz lint format install
 
 demo: install
-	.venv/bin/accelerate launch recipes/sdpo.py
+	.venv/bin/negotiation-trl train
 
 test: install
 	OMP_NUM_THREADS=1 .venv/bin/pytest -n 2 -m "not slow and not gpu"

@@ -32,7 +32,7 @@ from negotiation_trl.players.scripted_buyers import LINES, MediocreBuyer
 from negotiation_trl.players.scripted_seller import TEMPERAMENTS, ScriptedSeller, tidy_price
 from negotiation_trl.protocols import Player, Reply, Request
 from negotiation_trl.training.lessons import Lesson, feedback_lesson, lesson_from, play_scripts
-from negotiation_trl.training.warm_start import encode_lesson, teach
+from negotiation_trl.training.supervised import encode_lesson, teach
 
 PROMPTS = Prompts(
     buyer_system="",

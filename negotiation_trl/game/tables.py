@@ -103,8 +103,11 @@ def from_arrow(name: str, names: Sequence[str], read: Any, columns: Columns) -> 
     """`read` gives the records with only the columns that it is asked for, since others may hold images."""
     with located(name):
         header = columns.header(names)
-    records = read(list(dict.fromkeys(names[at] for at in header.places.values())))
+    records = list(read(list(dict.fromkeys(names[at] for at in header.places.values()))))
     table = from_records(name, ((f"{name}, row {number}", row) for number, row in enumerate(records, 1)), columns)
+    if header.unused and len(table.rows) < len(records):  # those rows may not be empty
+        blank = (str(number) for number, row in enumerate(records, 1) if not any(map(_is_filled, row.values())))
+        say_once(f"In {name}, these rows are empty in every column that is used: {listing(blank)}.")
     return Table(name, table.rows, header.currencies, header.unused)
 
 

@@ -14,7 +14,7 @@ from .preflight import preflight
 from .progress import summary
 from .recipe import Recipe
 from .run_folder import WARM_START, RunFolder
-from .warming import take_warm_start, warm_start_examples
+from .warm_start import take_warm_start, warm_start_examples
 
 
 def prepare(recipe: Recipe, train_dataset: Any, eval_dataset: Any) -> tuple[str, NegotiationConfig]:

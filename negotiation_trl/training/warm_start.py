@@ -1,54 +1,86 @@
-"""Supervised steps before RL, without which a small model cannot play at all."""
+"""A recipe's warm start: which lessons it takes, and the model that it leaves for RL."""
 
-from collections.abc import Iterable
-from typing import Any
+import random
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, cast
 
-from datasets import Dataset
-from trl import SFTConfig, SFTTrainer
+from accelerate import PartialState
+from peft import get_peft_model
+from transformers import set_seed
+from trl import get_peft_config
 
-from ..players.chat import THINK_CLOSE, ChatFormat
-from ..protocols import Message, Tokens
-from .lessons import Lesson
+from ..errors import InputError
+from ..game.environment import Game
+from ..game.episode_log import read_log
+from ..game.product import Product
+from ..players.loading import load_weights
+from .config import NegotiationConfig
+from .lessons import Lesson, lesson_from, scripted_lessons
+from .preflight import Setup
+from .recipe import Recipe
+from .sharding import gathered
+from .supervised import encode_lesson, teach
+from .tasks.bargaining import Bargaining
 
-IGNORED = -100
-
-
-class _Trainer(SFTTrainer):
-    def _send_telemetry(self) -> None:
-        """TRL would report each trainer to the Hub."""
-
-
-def encode_lesson(lesson: Lesson, chat: ChatFormat) -> dict[str, list[int]]:
-    """The ids that a rollout would build for this conversation, with labels on the replies alone."""
-    history: list[Message] = []
-    ids: tuple[int, ...] = ()
-    labels: list[int] = []
-    for index, message in enumerate(lesson.messages, 1):
-        if message.role == "assistant":
-            context = chat.context(history)
-            if chat.opens_thinking(context):  # a lesson has no thinking to teach
-                context += chat.encode_markup(f"\n{THINK_CLOSE}\n\n")
-            reply = chat.encode_reply(message.content)
-            taught = index == len(lesson.messages) or not lesson.last_reply_only
-            labels += [IGNORED] * (len(context) - len(labels)) + [id_ if taught else IGNORED for id_ in reply]
-            ids = context + reply
-            message = Message("assistant", message.content, Tokens(context, reply, ()))
-        history.append(message)
-    return {"input_ids": list(ids), "labels": labels}
+_SHARED_WITH_RL = ["seed", "use_cpu", "bf16", "fp16", "deepspeed", "disable_tqdm", "activation_checkpointing"]
 
 
-def teach(
-    model: Any,
-    chat: ChatFormat,
-    examples: Iterable[dict[str, list[int]]],
-    resume: bool = False,
-    optimizer: Any = None,
-    **settings: Any,
-) -> None:
-    """Train `model` in place on encoded lessons. `settings` are `SFTConfig`'s."""
-    args = SFTConfig(max_length=None, dataset_kwargs={"skip_prepare_dataset": True}, **settings)
-    dataset = Dataset.from_list(list(examples))
-    trainer = _Trainer(
-        model, args, train_dataset=dataset, processing_class=chat.tokenizer, optimizers=(optimizer, None)
+def warm_start_examples(recipe: Recipe, args: NegotiationConfig, setup: Setup, train_dataset: Any) -> list[Any]:
+    lessons = _lessons(recipe, args, _game_to_learn(cast(Bargaining, setup.task)), train_dataset)
+    wanted = recipe.config.warm_start_steps * recipe.config.warm_start_batch_size * args.world_size
+    examples = [encode_lesson(lesson, setup.chat) for lesson in islice(lessons, wanted)]
+    if (longest := max(len(example["input_ids"]) for example in examples)) > setup.window:
+        raise InputError(f"A warm-start conversation has {longest} tokens, and the model takes {setup.window}.")
+    return examples
+
+
+def _game_to_learn(task: Bargaining) -> Game:
+    """Lessons cover both roles in the policy's own prompts, and are played with the buyer as the scored side."""
+    game = task.pool.opponents[0].game
+    return replace(game, rules=replace(game.rules, role="buyer"), prompts=task.prompts)
+
+
+def _lessons(recipe: Recipe, args: NegotiationConfig, game: Game, train_dataset: Any) -> Iterator[Lesson]:
+    if not (log := recipe.config.warm_start_episodes):
+        products = [Product.from_row(row) for row in train_dataset]
+        positions = [args.feedback_position] if args.uses_teacher and args.role == "buyer" else []
+        return scripted_lessons(game, products, args.seed, positions, recipe.config.warm_start_deadline)
+    episodes = [episode for _, episode in read_log(Path(log))]
+    lessons = [lesson for each in episodes for role in ("buyer", "seller") if (lesson := lesson_from(each, role, game))]
+    if not lessons:
+        raise InputError(f"{log} holds no valid reply to learn from. Pass another `warm_start_episodes`.")
+    random.Random(args.seed).shuffle(lessons)
+    return iter(lessons)
+
+
+def take_warm_start(recipe: Recipe, args: NegotiationConfig, setup: Setup, examples: list[Any], folder: Path) -> None:
+    config = recipe.config
+    set_seed(args.seed)
+    loading = {"trust_remote_code": args.trust_remote_code, **args.model_init_kwargs}
+    model = load_weights(str(recipe.model.model_name_or_path), **loading)
+    if peft_config := get_peft_config(recipe.model):
+        model = get_peft_model(model, peft_config)
+    PartialState().print(f"Warm start: {config.warm_start_steps} supervised steps on {len(examples)} conversations")
+    teach(
+        model,
+        setup.chat,
+        examples,
+        output_dir=str(folder),
+        max_steps=config.warm_start_steps,
+        learning_rate=config.warm_start_learning_rate,
+        per_device_train_batch_size=config.warm_start_batch_size,
+        warmup_steps=0.05,
+        save_strategy="no",
+        report_to="none",
+        **{name: getattr(args, name) for name in _SHARED_WITH_RL},
     )
-    trainer.train(resume_from_checkpoint=resume)
+    with gathered(model.parameters()):
+        if args.should_save:
+            # Merged, so that the frozen seller is still the model with the RL adapters off.
+            (model.merge_and_unload() if hasattr(model, "merge_and_unload") else model).save_pretrained(folder)
+            setup.chat.tokenizer.save_pretrained(folder)
+            setup.task.save(folder)
+    PartialState().wait_for_everyone()

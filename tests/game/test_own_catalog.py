@@ -148,6 +148,11 @@ def test_all_that_is_passed_over_is_named(saved, tmp_path, caplog):
         assert notice in caplog.text
 
 
+def test_a_row_of_a_dataset_with_only_an_unused_column_is_named(caplog):
+    assert read_products(Dataset.from_list([*(row | {"sku": 1} for row in ROWS), {"sku": 3}])) == EXPECTED
+    assert "empty in every column that is used: '3'" in caplog.text
+
+
 MINE = 'Name,"Price, retail",cost,Wholesale,budget\n"Café, crème",19.99,1,.29,\nPiano,1299,1,700,900\n'
 MAPPED = {"title": "name", "list_price": "Price, retail", "cost": "Wholesale"}
 

@@ -16,7 +16,7 @@ from negotiation_trl.players.folders import TINY, read_record
 from negotiation_trl.players.loading import load_weights
 from negotiation_trl.training.lessons import lesson_from
 from negotiation_trl.training.recipe import parse_recipe
-from negotiation_trl.training.warm_start import IGNORED, encode_lesson
+from negotiation_trl.training.supervised import IGNORED, encode_lesson
 
 SMALL = "--max_steps 1 --gradient_accumulation_steps 1 --per_device_train_batch_size 8 --validation_size 2"
 
