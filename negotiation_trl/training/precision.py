@@ -1,4 +1,4 @@
-"""Keeps 16-bit weights from rounding a run's updates away unnoticed."""
+"""Keeps 16-bit and 4-bit weights from losing a run's updates unnoticed."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,10 +6,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..errors import InputError
 from ..terminal import say_once
 from .config import NegotiationConfig
 
 TOLERATED = 0.25
+
+
+def keep_differentiable(model: Any) -> None:
+    """On a CPU with AVX512-BF16, sampling makes bitsandbytes repack 4-bit weights for a kernel with no gradient."""
+    for layer in model.modules():
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            if getattr(layer.weight.quant_state, "packing_format_for_cpu", False):
+                raise InputError(
+                    "This 4-bit model has run on the CPU, which repacked it for inference only. Load it again to train."
+                )
+            layer.support_avx512bf16_for_cpu = False
 
 
 def keep_updates(model: Any, args: NegotiationConfig) -> None:

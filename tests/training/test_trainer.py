@@ -21,7 +21,7 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 from negotiation_trl.errors import InputError
 from negotiation_trl.game.episode_log import replay, verdict
 from negotiation_trl.players.folders import read_record
-from negotiation_trl.players.loading import load_tokenizer
+from negotiation_trl.players.loading import load_tokenizer, load_weights
 from negotiation_trl.protocols import Unavailable
 from negotiation_trl.training.distillation import lambda_at
 from negotiation_trl.training.teacher import teacher_turns
@@ -187,8 +187,22 @@ def test_updates_that_bf16_would_round_away_are_warned_of(make_trainer, caplog, 
     assert ("no fp32 master copy" in caplog.text) == warned
 
 
-def test_qlora_trains_fp32_adapters_on_4_bit_weights(make_trainer):
-    quantized = {"quantization_config": BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")}
+@pytest.fixture
+def quantized(monkeypatch):
+    """Whatever this CPU is, bitsandbytes takes it for one on which it repacks weights."""
+    monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: True)
+    return {"quantization_config": BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")}
+
+
+def test_4_bit_weights_that_were_repacked_for_inference_are_refused(make_trainer, quantized):
+    model = load_weights("tiny", **quantized)
+    with torch.no_grad():
+        model(torch.tensor([[1, 2]]))
+    with pytest.raises(InputError, match="Load it again"):
+        make_trainer(model, peft_config=lora())
+
+
+def test_qlora_trains_fp32_adapters_on_4_bit_weights(make_trainer, quantized):
     trainer = make_trainer(model_init_kwargs=quantized, peft_config=lora(), bf16=True, max_turns=1)
     trainer.train()
     assert trainer.model.is_loaded_in_4bit
