@@ -51,8 +51,7 @@ def summary(folder: Path) -> str:
     median = sorted(final, key=lambda record: record["reward"] or 0.0)[len(final) // 2]
     return (
         f"\n{format_table(rows)}\n\nOf the {len(final)} held-out episodes after training, the one with the median "
-        f"reward:\n{describe_episode(replay(median))}\n\nThe model and the logs are in {folder}"
-        f"\nThe report is {folder / 'report.html'}"
+        f"reward:\n{describe_episode(replay(median))}\n\nThe model, the logs and report.html are in {folder}"
     )
 
 
