@@ -99,14 +99,14 @@ def evaluate(
     for product in products:
         game.prompts.opening("buyer", product, rules)  # refuses a product that lacks what the prompt shows
     with located("the seller"):
-        load_seller = prepare_player(selling.spec, selling.seat)
+        load_seller, of_seller = prepare_player(selling.spec, selling.seat)
     with located("the buyer"):
-        load_buyer, tuning = prepare_buyer(buying, selling.spec, game, splits.get("train", []))
+        load_buyer, of_buyer = prepare_buyer(buying, selling.spec, game, splits.get("train", []))
 
     source = os.fspath(catalog) if isinstance(catalog, str | os.PathLike) else None
     settings = {
-        "buyer": buying.seat.describe(buying.spec, game.prompts) | tuning,
-        "seller": selling.seat.describe(selling.spec, game.prompts),
+        "buyer": buying.seat.describe(buying.spec, game.prompts) | of_buyer,
+        "seller": selling.seat.describe(selling.spec, game.prompts) | of_seller,
         "game": {**asdict(rules), "max_context_length": max_context_length},
         "products": {"source": {"catalog": source, "split": split, **asdict(reading)}, **describe_products(products)},
         "episodes": episodes,

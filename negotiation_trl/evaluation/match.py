@@ -104,7 +104,7 @@ def game_prompts(role: Role, scored: PlayerSpec, opponent: PlayerSpec, prompts: 
 def prepare_buyer(
     buyer: Side, seller: PlayerSpec, game: Game, train: Sequence[Product]
 ) -> tuple[Callable[[], BuyerAt], dict[str, Any]]:
-    """The function that loads the buyer, and what a script adds to its description."""
+    """The function that loads the buyer, and what preparing it adds to its description."""
     name = buyer.spec.name
     if buyer.spec.kind == "script":
         check_choice("name", name, [*SCRIPTED_BUYERS, "scripted:tuned", "scripted:oracle"])
@@ -118,8 +118,8 @@ def prepare_buyer(
             raise InputError("scripted:tuned is tuned on the train split, and this catalogue has none.")
         schedule = tune_schedule(train, seller.persona, game.rules.max_turns)
         return lambda: _everywhere(ScheduleBuyer(schedule)), {"schedule": list(schedule)}
-    load = prepare_player(buyer.spec, buyer.seat)
-    return lambda: _everywhere(load()), {}
+    load, found = prepare_player(buyer.spec, buyer.seat)
+    return lambda: _everywhere(load()), found
 
 
 def _everywhere(player: Player) -> BuyerAt:

@@ -23,5 +23,6 @@ def prepare_opponent(given: Any, rules: Rules, prompts: str | None = None) -> tu
     with located(f"the {role}"):
         spec = PlayerSpec.parse(given)
         # No token tree, whose cache lasts as long as the event loop: here, for good.
-        load = prepare_player(spec, Seat(role, OPPONENT_TEMPERATURE, MAX_TOKENS, MAX_CONTEXT_LENGTH, token_tree=False))
+        seat = Seat(role, OPPONENT_TEMPERATURE, MAX_TOKENS, MAX_CONTEXT_LENGTH, token_tree=False)
+        load, _ = prepare_player(spec, seat)
         return Game(rules, guests.with_side(role, spec.prompts(load_prompts("default"))), spec.persona), load

@@ -127,7 +127,7 @@ class RemotePlayer:
     def _failure(self, reason: str) -> Exception:
         self._failures_in_a_row += 1
         if self._failures_in_a_row >= FAILURES_THAT_MEAN_DOWN:
-            return InputError(f"{self.url} failed {self._failures_in_a_row} requests in a row, last with {reason}.")
+            return InputError(f"{self.url} failed {FAILURES_THAT_MEAN_DOWN} requests in a row, last with {reason}.")
         if reason[:12] not in self._reported:
             self._reported.add(reason[:12])
             logger.warning(f"{self.url} failed for good, so an episode is unscored: {reason}")

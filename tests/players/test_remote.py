@@ -10,6 +10,7 @@ from support import LAMP, Parrot, lines, play_out
 
 from negotiation_trl import evaluate
 from negotiation_trl.errors import InputError
+from negotiation_trl.evaluation.compare import compare
 from negotiation_trl.game.reward import Outcome
 from negotiation_trl.players.remote import RETRIES, RemotePlayer
 from negotiation_trl.players.scripted_buyers import LinearBuyer
@@ -190,3 +191,39 @@ def test_the_key_reaches_no_file_and_no_log(server, tmp_path, monkeypatch, caplo
     assert "Bad request by [key]" in caplog.text
     assert KEY not in caplog.text + "".join(capsys.readouterr())
     assert not any(KEY.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+def serve_another_model(server):
+    server.models = (200, {"data": [{"id": "another"}]})
+
+
+@pytest.mark.parametrize("role", ["buyer", "seller"])
+def test_an_evaluation_records_the_model_behind_a_bare_url(server, tmp_path, role):
+    def run():
+        sides = {"buyer": "scripted", "seller": "scripted", role: server.url}
+        return evaluate(**sides, catalog=[LAMP.to_row()], episodes=1, output_dir=tmp_path)
+
+    assert run()["settings"][role]["name"] == f"{server.url}#only-model"
+    serve_another_model(server)
+    with pytest.raises(InputError, match=r"holds another evaluation.*#only-model.*#another"):
+        run()
+
+
+def test_a_comparison_goes_by_the_model_that_was_served(server, tmp_path):
+    def run(name, seller):
+        evaluate("scripted", seller, [LAMP.to_row()], episodes=1, output_dir=tmp_path / name)
+        return tmp_path / name
+
+    bare = run("bare", server.url)
+    assert len(compare([bare, run("named", f"{server.url}#only-model")])) == 2
+    serve_another_model(server)
+    with pytest.raises(InputError, match=r"#only-model.*#another"):
+        compare([bare, run("swapped", server.url)])
+
+
+def test_a_run_does_not_resume_against_another_model_at_the_same_url(server, make_trainer):
+    first = make_trainer(opponent=server.url, save_strategy="steps", save_steps=1)
+    first.train()
+    serve_another_model(server)
+    with pytest.raises(InputError, match=r"only-model.*another"):
+        make_trainer(opponent=server.url, max_steps=2).train(f"{first.args.output_dir}/checkpoint-1")

@@ -1,7 +1,7 @@
 """The opponents of a bargaining run: who they are, and which of them a group meets."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import stdev
 from typing import Any
 
@@ -32,7 +32,8 @@ class Opponent:
         limits = args.max_completion_length, args.max_context_length
         self._seat = Seat(role, OPPONENT_TEMPERATURE, *limits, args.reasoning, str(args.device), args.token_tree)
         self._seat.check(spec)
-        self._load = None if spec.is_policy else prepare_player(spec, self._seat)
+        self._load: Callable[[], Player] | None
+        self._load, self._found = (None, {}) if spec.is_policy else prepare_player(spec, self._seat)
         # Prompts that the policy learned in a warm start mean nothing to another model.
         own = spec.prompts(prompts if spec.is_policy else load_prompts(args.prompts or {}))
         self.game = Game(args.rules, prompts.with_side(role, own), spec.persona, args.feedback == "oracle")
@@ -47,7 +48,7 @@ class Opponent:
             self.player = self._seat.local_player(spec, weights, chat)
 
     def identity(self) -> dict[str, Any]:
-        described = self._seat.describe(self.member.spec, self.game.prompts)
+        described = self._seat.describe(self.member.spec, self.game.prompts) | self._found
         if self.member.spec.kind == "server":  # which may move to another host
             described["name"] = described["name"].partition("#")[2]
         return described | {"weight": self.member.weight, "cost": self.member.cost}
