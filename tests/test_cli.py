@@ -91,7 +91,8 @@ def test_train_can_list_every_setting(capsys, monkeypatch):
     monkeypatch.setattr("sys.argv", ["test"])
     with pytest.raises(SystemExit, match="0"):
         main(["train", "--help_all"])
-    assert {"--sdpo_lambda", "--learning_rate", "--columns", "--use_peft"} <= set(capsys.readouterr().out.split())
+    listed = set(capsys.readouterr().out.replace(",", " ").split())
+    assert {"--sdpo_lambda", "--learning_rate", "--columns", "--use_peft"} <= listed
 
 
 def test_a_flag_may_have_hyphens_or_underscores_and_its_value_is_left_alone(capsys):
