@@ -30,11 +30,19 @@ class Tokens:
 
 @dataclass(frozen=True)
 class Message:
+    """One message of a conversation.
+
+    Args:
+        role: Who wrote it, in the words of chat templates.
+        content: Its text.
+    """
+
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str
     tokens: Tokens | None = None
 
     def as_dict(self) -> dict[str, Any]:
+        """The message as chat templates and OpenAI-compatible servers take it."""
         return {"role": self.role, "content": self.content}
 
 
@@ -64,18 +72,35 @@ class TokenBudget:
 
 @dataclass(frozen=True)
 class Reply:
+    """What a player wrote in one turn.
+
+    Args:
+        text: The whole reply, with any thinking.
+        truncated: Whether it was cut off at its token limit.
+        token_count: How many tokens it took, if the player knows.
+    """
+
     text: str
-    truncated: bool = False  # it hit its token limit
+    truncated: bool = False
     token_count: int | None = None
     tokens: Tokens | None = None
 
 
 @dataclass(frozen=True)
 class Request:
+    """What a player is asked to answer.
+
+    Args:
+        messages: This side's conversation so far.
+        seed: A seed that is fixed for this side of the episode.
+        draw: How many replies this side was asked for before, discarded ones included.
+        view: What the messages say, as data, so that a scripted player need not parse them.
+    """
+
     messages: tuple[Message, ...]
-    seed: int  # fixed for one side of one episode
-    draw: int  # how many replies this side was asked for before, discarded ones included
-    view: Any = None  # what the messages say, as data, for scripted players
+    seed: int
+    draw: int
+    view: Any = None
 
 
 class Interruption(Exception):
@@ -87,13 +112,33 @@ class ContextFull(Interruption):
 
 
 class Unavailable(Interruption):
-    """A player or an environment failed for good, so the episode has no score."""
+    """Raise it from a player or an environment when something outside has failed.
+
+    The episode is then `unscored`: it is counted, and left out of all means and of the loss. The run goes on.
+    """
 
 
 class Player(Protocol):
-    """Answers conversations, many at once."""
+    """Writes one side's replies. An object with this method can stand wherever a player spec does.
 
-    async def reply(self, request: Request) -> Reply: ...
+    Example:
+    ```python
+    from negotiation_trl import Reply, evaluate
+
+    class NeverBudges:
+        def reply(self, request):
+            return Reply(f"Action: [SELL] ${request.view.list_price / 100:.2f}")
+
+    evaluate("scripted", NeverBudges(), "demo", output_dir="runs/never-budges", episodes=1)
+    ```
+    """
+
+    async def reply(self, request: Request) -> Reply:
+        """Answer one turn. It may be plain or `async`, and many episodes call it at once.
+
+        Args:
+            request: The conversation so far, with its seed.
+        """
 
 
 @dataclass
@@ -116,22 +161,60 @@ class Conversation:
 
 @dataclass(frozen=True)
 class Step:
-    """What an environment tells the policy next. An episode earns the sum of its rewards; the last is its grade."""
+    """What an environment tells the policy next.
 
-    messages: str | Sequence[Message | Mapping[str, Any]] = ()  # a string is one user message
+    Args:
+        messages: What the model reads next: a list of messages, or a string as one user message.
+        reward: The reward for this step. An episode earns the sum over its steps.
+        done: Whether the episode is over.
+        outcome: A word for how the episode ended, which gets the metric `outcome/WORD`.
+        feedback: Hindsight on the episode, which only the teacher reads.
+        view: What the messages say, as data. A scripted player gets it as its request's `view`.
+    """
+
+    messages: str | Sequence[Message | Mapping[str, Any]] = ()
     reward: float = 0.0
     done: bool = False
-    outcome: str | None = None  # a word for how the episode ended
-    feedback: str | None = None  # hindsight, which only the teacher sees
-    view: Any = None  # what the messages say, as data, for scripted players
+    outcome: str | None = None
+    feedback: str | None = None
+    view: Any = None
 
 
 class Environment(Protocol):
-    """One episode. It speaks in messages and never sees a token. It may also have `close()`."""
+    """One episode of a task of your own. It speaks in messages, and never sees a token.
 
-    def reset(self) -> Step | Awaitable[Step]: ...
+    The trainer's `environment` makes one from a dataset row and a seed. Its methods may be plain or `async`. If it
+    has `close()`, that is called however the episode ends.
 
-    def step(self, reply: Reply) -> Step | Awaitable[Step]: ...
+    Example:
+    ```python
+    from negotiation_trl import Reply, Step
+
+    class Quiz:
+        def __init__(self, row, seed):
+            self.row = row
+
+        def reset(self):
+            return Step(self.row["question"])
+
+        def step(self, reply):
+            answer = self.row["answer"]
+            return Step(reward=float(answer in reply.text), done=True, feedback=f"The answer is {answer}.")
+
+    quiz = Quiz({"question": "What is 2 + 2?", "answer": "4"}, seed=0)
+    assert quiz.step(Reply("It is 4.")).reward == 1
+    ```
+    """
+
+    def reset(self) -> Step | Awaitable[Step]:
+        """Begin the episode, and return the messages that open it."""
+
+    def step(self, reply: Reply) -> Step | Awaitable[Step]:
+        """Answer the policy with the next messages, or end the episode.
+
+        Args:
+            reply: What the policy wrote.
+        """
 
 
 @dataclass(frozen=True)

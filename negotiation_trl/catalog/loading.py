@@ -47,6 +47,15 @@ def load_catalog(
         list_price: For Amazon records, "highest" (the larger of the listed and the highest price) or "listed".
         test_split: Whether the "first" or the "last" products of the shuffled catalogue are the test set.
         skip_incomplete: Leave out and name the rows that lack a title, a list price or a cost.
+
+    Example:
+    ```python
+    from negotiation_trl import load_catalog
+
+    catalog = load_catalog("demo", validation_size=16)
+    assert len(catalog["validation"]) == 16
+    print(catalog["train"][0]["title"], catalog["train"][0]["list_price"])
+    ```
     """
     products = read_products(source, list_price, columns, decimal, skip_incomplete)
     splits = split_products(products, test_split, validation_size, source)

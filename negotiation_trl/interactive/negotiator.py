@@ -23,20 +23,43 @@ _NO_LIMIT = 10**15  # cents
 
 @dataclass(frozen=True)
 class Answer:
-    talk: str  # for the other side
-    action: str  # BUY, SELL, DEAL, REJECT or QUIT
-    price: float | None  # in dollars
-    done: bool  # after a DEAL, at `price`
-    heard: str | None  # how the other side's message was read, such as "[SELL] $90"
+    """One move of a `Negotiator`.
+
+    Args:
+        talk: What it says to the other side.
+        action: "BUY", "SELL", "DEAL", "REJECT" or "QUIT".
+        price: The action's price in dollars, if it has one.
+        done: Whether the negotiation is over. After a "DEAL", it closed at `price`.
+        heard: How the other side's message was read, such as "[SELL] $90".
+    """
+
+    talk: str
+    action: str
+    price: float | None
+    done: bool
+    heard: str | None
 
 
 class Negotiator:
-    """One side of one negotiation.
+    """Plays one side of one price negotiation against messages that you pass in. Its action never breaks its limit.
 
     Args:
         player: A player spec, such as a trained model's folder.
         product: A mapping with `title` and `list_price`, and perhaps a `description`.
         limit: In dollars: the most that it pays as the buyer, or the least that it takes as the seller.
+        role: The side that it plays, "buyer" or "seller".
+        max_turns: How many turns the buyer has.
+        seed: The seed of its replies.
+
+    Example:
+    ```python
+    from negotiation_trl import Negotiator
+
+    seller = Negotiator("scripted", {"title": "Desk lamp", "list_price": 100}, limit=40, role="seller")
+    answer = seller.reply("How about 55?")
+    assert answer.heard == "[BUY] $55"
+    print(answer.talk, answer.action, answer.price)
+    ```
     """
 
     def __init__(
@@ -57,13 +80,24 @@ class Negotiator:
         self._begin(priced, seed)
 
     def another(self, product: Mapping[str, Any], limit: float, *, seed: int = 0) -> "Negotiator":
-        """A new negotiation that shares the loaded model."""
+        """Begin a new negotiation that shares the loaded model.
+
+        Args:
+            product: The new product, as the constructor takes it.
+            limit: The limit for it, in dollars.
+            seed: The seed of the new negotiation's replies.
+        """
         fresh = copy.copy(self)
         fresh._begin(self._priced(product, limit), seed)
         return fresh
 
     def reply(self, message: str | None = None) -> Answer:
-        """The buyer opens, with no message. One that cannot be read counts as talk with no offer."""
+        """Answer the other side.
+
+        Args:
+            message: What the other side said, in everyday English or as an action such as "[SELL] $90". A message
+                that cannot be read counts as talk with no offer. The buyer opens, so its first call takes none.
+        """
         before = self._house.episode
         if before.outcome is not None:
             raise InputError("This negotiation is over. Begin the next with `another`.")

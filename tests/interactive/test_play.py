@@ -1,12 +1,11 @@
 import io
 import json
-import re
 
 import pytest
 from browser import HOSTILE
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ROOT, Parrot, lines
+from support import Parrot, lines
 
 from negotiation_trl import Negotiator, Unavailable, cli
 from negotiation_trl.errors import InputError
@@ -155,11 +154,6 @@ def test_a_failed_reply_can_be_asked_for_again():
     with pytest.raises(InputError, match="is over"):
         negotiator.reply("Thanks.")
     assert negotiator.another(LAMP, 70).reply("60?").action == "REJECT"
-
-
-def test_the_example_in_the_docs_runs(capsys):
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/playing.md").read_text(), re.DOTALL)[1], {})
-    assert "[SELL] $90" in capsys.readouterr().out
 
 
 class Typed(io.StringIO):

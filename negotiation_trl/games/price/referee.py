@@ -23,11 +23,21 @@ class Turn:
 
 @dataclass(frozen=True)
 class View:
-    """All that one side may know, for scripted players. Prices are cents."""
+    """All that one side may know, as a `Request` gives it to a scripted player. Prices are in cents.
+
+    Args:
+        list_price: The product's list price.
+        limit: This side's own secret: the budget or the cost.
+        turn: The number of this turn, from 0.
+        max_turns: How many turns the buyer has.
+        own_offer: This side's standing offer, if it has made one.
+        other_offer: The other side's standing offer.
+        heard: The other side's last `talk` and `action`.
+    """
 
     list_price: int
-    limit: int  # this side's own secret: the budget or the cost
-    turn: int  # from 0
+    limit: int
+    turn: int
     max_turns: int
     own_offer: int | None
     other_offer: int | None

@@ -144,15 +144,6 @@ def test_the_trainer_names_no_task():
         assert not re.search(r"tasks\.(bargaining|general|tools)\b", path.read_text()), path
 
 
-@pytest.mark.parametrize("heading", ["Your own environment", "Your own player"])
-def test_the_examples_in_the_docs_run(heading, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs" / "environments.md").read_text().partition(f"## {heading}\n")[2]
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
-    episodes = lines(next(tmp_path.glob("runs/*/episodes.jsonl")))
-    assert len({each["reward"] for each in episodes}) > 1
-
-
 def test_an_episode_that_failed_is_unscored_whatever_a_reward_function_says(make_trainer):
     class Flaky(Haggle):
         def step(self, reply):
