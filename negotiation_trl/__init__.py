@@ -1,4 +1,8 @@
-"""Teach a language model to bargain, with GRPO and SDPO on top of TRL."""
+"""Teach a language model to negotiate, by GRPO and self-distillation (SDPO) on top of TRL.
+
+Train with `NegotiationTrainer` and `NegotiationConfig`, on products from `load_catalog` or on an `Environment` of your
+own. Measure the result with `evaluate`, and put it to work with `Negotiator`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

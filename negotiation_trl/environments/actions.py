@@ -13,9 +13,19 @@ _FENCED = re.compile(r"^ {0,3}```[\w-]*|```[ \t\r]*$", re.MULTILINE)
 
 
 def json_action(reply: str) -> Record | None:
-    """The JSON object in a reply, less its thinking and code fences; None unless there is exactly one.
+    """Return the JSON object in a reply, or None unless there is exactly one. It is the clients' default `to_action`.
 
-    Words may stand before and after it, so long as they hold no brace.
+    Args:
+        reply: A model's text. Thinking and code fences are ignored, and so are words around the object, so long as
+            they hold no brace.
+
+    Example:
+    ```python
+    from negotiation_trl import json_action
+
+    assert json_action('I will ask. {"question": "Where?"}') == {"question": "Where?"}
+    assert json_action("I will ask.") is None
+    ```
     """
     text = strip_thinking(reply) if len(reply) <= MOST_CHARS else ""
     if len(pieces := _FENCED.split(text)) >= 3:

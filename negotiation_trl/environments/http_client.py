@@ -20,7 +20,17 @@ ERROR_BYTES = 65_536
 
 
 class HttpClient(Service):
-    """Pass it to the trainer as `environment`. Each request carries a `session_id`."""
+    """An HTTP service with `/reset` and `/step`, to pass to the trainer as `environment`.
+
+    Each request is a JSON POST that carries a `session_id`.
+
+    Example:
+    ```python
+    from negotiation_trl import HttpClient
+
+    environment = HttpClient("http://127.0.0.1:8000", to_action=lambda reply: {"text": reply})
+    ```
+    """
 
     __doc__ = f"{__doc__}\n{Service.__doc__}"
 

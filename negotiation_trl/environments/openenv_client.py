@@ -10,7 +10,15 @@ from .service import Answer, Full, Rejected, Service, Unreachable
 
 
 class OpenEnvClient(Service):
-    """Pass it to the trainer as `environment`. Each episode is one WebSocket session."""
+    """An OpenEnv server, to pass to the trainer as `environment`. Each episode is one WebSocket session.
+
+    Example:
+    ```python
+    from negotiation_trl import OpenEnvClient
+
+    environment = OpenEnvClient("http://127.0.0.1:8000", max_sessions=16)
+    ```
+    """
 
     __doc__ = f"{__doc__}\n{Service.__doc__}"
 

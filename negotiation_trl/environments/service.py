@@ -60,13 +60,14 @@ class Connection(Protocol):
 class Service:
     """
     Args:
-        url: The server's.
-        to_messages: From an observation to a string or a list of messages. By default its `messages`, or its JSON.
-        to_action: From a reply's text, less its thinking, to an action; None if it is unreadable.
-        max_sessions: The most that one process holds open. A server that takes fewer is waited for.
+        url: The server's address.
+        to_messages: Turns an observation into a string or a list of messages. By default these are its `messages`, or
+            else its JSON.
+        to_action: Turns a reply's text, without its thinking, into an action, or None if it is unreadable.
+        max_sessions: The most sessions that one process holds open. A server that takes fewer is waited for.
         timeout: Seconds for one request.
-        unreadable_reward: For a reply that is cut off, has no action, or has one that the server finds invalid.
-        headers: Sent with each request, and stored nowhere.
+        unreadable_reward: The reward for a reply that is cut off, has no action, or has one that the server refuses.
+        headers: HTTP headers, such as a key. They are sent with each request, and stored nowhere.
         outage_timeout: Seconds to wait for a server that is down, or full of other clients' sessions. By default ten
             times `timeout`.
     """
