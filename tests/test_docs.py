@@ -1,139 +1,138 @@
-"""The docs' commands and code run, in a page's order, and the docs name every setting and flag."""
+"""The manual and the docstrings: their commands and examples run, they leave nothing out, and their links work."""
 
-import io
+import inspect
 import re
-import runpy
-import shlex
 import shutil
 import sys
-from contextlib import ExitStack, nullcontext, redirect_stdout
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-import yaml
-from serving import free_port, serving
-from support import ROOT, run_command
+from manual import BLOCK, NOT_RUN, PAGES, Reader, blocks, command_lines, reason_not_to_run
+from support import ROOT, lines
 from surface import commands, own_settings
 
-from negotiation_trl import NegotiationConfig, cli
-from negotiation_trl.games.price.prompts import PricePrompts
-from negotiation_trl.job.recipe import parse_recipe
+import negotiation_trl
+from negotiation_trl.games.price.referee import View
+from negotiation_trl.interactive.negotiator import Answer
 from negotiation_trl.players.folders import TINY
-from negotiation_trl.shipped import ACCELERATE_CONFIGS, find_config
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r"^```(\w+)(?: title=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
-# Added to each command, so that the pages run in minutes. test_install.py runs the quick start whole.
-SHORT_RUN = "--max_turns 2 --num_generations_eval 1 --gradient_accumulation_steps 1"
-SHORTER = {
-    "quickstart": f"{SHORT_RUN} --max_steps 1 --per_device_train_batch_size 8 --validation_size 2",
-    "shop": f"{SHORT_RUN} --num_generations 2 --per_device_train_batch_size 2",
-    "questioner": "--max_steps 1 --max_completion_length 4 --max_turns 1 --num_generations_eval 1",
-    "eval": "--episodes 1 --max-turns 2 --catalog demo",
-}
-SHORTER["tiny_study"] = f"{SHORTER['quickstart']} --warm_start_steps 1 --catalog demo"
-# What a page takes the reader to have done already.
-STORED_RUNS = {"playing": ["quickstart"], "export": ["quickstart"], "report": ["a", "b"]}
+IN_AN_EMPTY_FOLDER = ["README", "getting-started"]  # the other pages may need a clone
+STORED_RUNS = {"report": ["a", "b"]}  # that a page takes the reader to have trained already
+RUNS_WITH_VARIED_REWARDS = {"environments": "digits", "players": "ten-percent"}
+SOURCES = [".py", ".yaml", ".sbatch", ".html", ".js"]
+PUBLIC = {name: getattr(negotiation_trl, name) for name in negotiation_trl.__all__} | {"Answer": Answer, "View": View}
+WITHOUT_AN_EXAMPLE = ["Answer", "Message", "Reply", "Request", "Step", "Unavailable", "View"]  # the others' show them
 
 
-def value_of(flag, words, default=None):
-    return words[words.index(flag) + 1] if flag in words else default
+def text_of(page):
+    return page.read_text(encoding="utf-8")
 
 
-class Reader:
-    """Types what a page shows. Commands run in this process, which spares each the import of torch."""
-
-    def __init__(self, servers):
-        self.servers, self.names, self.ports = servers, {}, {port: str(free_port()) for port in ("8000", "8001")}
-
-    def block(self, language, title, text):
-        text = re.sub(r"\b800[01]\b", lambda port: self.ports[port[0]], text)
-        if title:
-            Path(title).write_text(text)
-        elif language == "python":
-            exec(text, self.names)
-        elif language == "yaml":
-            settings = yaml.safe_load(text)
-            if "opponent" in settings:
-                NegotiationConfig(**settings)
-            else:
-                PricePrompts.load(settings)
-        elif language == "json":
-            Path("episode.jsonl").write_text(" ".join(text.split()))
-            self.command("negotiation-trl replay episode.jsonl")
-        else:
-            assert language == "bash"
-            for line in text.replace("\\\n", "").splitlines():
-                self.command(line)
-
-    def command(self, line):
-        words = [word for word in shlex.split(line, comments=True) if not re.match(r"[A-Z_]+=", word)]
-        if words[:2] in (["pip", "install"], ["vllm", "serve"]):
-            return  # test_install.py runs the one, and the other needs a GPU
-        if words[-1] == "&" or {"serve", "--serve", "--web"} & {*words}:
-            program = {"python": [], "negotiation-trl": ["-m", "negotiation_trl"]}.get(words[0])
-            program = [Path(sys.executable).with_name(words[0])] if program is None else program
-            port = int(value_of("--port", words, self.ports["8000"] if words[-1] == "&" else free_port()))
-            self.servers.enter_context(serving(*program, *filter("&".__ne__, words[1:]), port=port, cwd=Path.cwd()))
-        elif "--accelerate_config" in words:
-            self.check_launch(words[1:])
-        elif words[0] == "accelerate":
-            result = run_command(*words, *SHORTER["quickstart"].split(), cwd=Path.cwd())
-            assert result.returncode == 0, result.stderr[-4000:]
-        elif words[0] == "python":
-            sys.argv = [*words[1:], *SHORTER["questioner"].split(), "--url", f"http://127.0.0.1:{self.ports['8000']}"]
-            runpy.run_path(words[1], run_name="__main__")
-        else:
-            assert words[0] == "negotiation-trl"
-            self.own_command(words[1:])
-
-    def own_command(self, words):
-        kind = Path(value_of("--config", words, "quickstart")).stem if words[0] == "train" else words[0]
-        output = value_of(">", words)
-        ends = pytest.raises(SystemExit, match=r"^0$") if "--dry_run" in words else nullcontext()
-        with redirect_stdout(io.StringIO()) as printed, ends:
-            cli.main([*words[: -2 if output else None], *SHORTER.get(kind, "").split()])
-        assert printed.getvalue()
-        if output:
-            Path(output).write_text(printed.getvalue())
-
-    def check_launch(self, words):
-        """These need GPUs or half an hour, so they are only parsed. test_recipe.py takes a step of each recipe."""
-        launch, settings = cli._parser().parse_known_args(words)
-        assert find_config(launch.accelerate_config, ACCELERATE_CONFIGS).is_file()
-        parse_recipe(Path(launch.config), settings)
+@pytest.fixture
+def reader(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["docs"])
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+    with ExitStack() as servers:
+        yield Reader(servers)
+    for saved in tmp_path.glob("*.py"):  # another test may have a module of the same name
+        sys.modules.pop(saved.stem, None)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.stem)
-def test_a_pages_commands_and_code_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", ["docs"])
-    monkeypatch.setattr(sys, "stdin", io.StringIO("quit\n"))
-    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
-    for folder in [] if page.stem in ("README", "guide") else ["recipes", "accelerate_configs", "examples"]:
-        (tmp_path / folder).symlink_to(ROOT / folder)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(text_of(page))], ids=lambda page: page.stem)
+def test_a_pages_commands_and_code_run_in_order(page, reader):
+    for folder in [] if page.stem in IN_AN_EMPTY_FOLDER else ["recipes", "examples"]:
+        Path(folder).symlink_to(ROOT / folder)
     for name in STORED_RUNS.get(page.stem, []):
-        shutil.copytree(ROOT / "tests/data/format_1/run", tmp_path / "runs" / name)
-        shutil.copytree(TINY, tmp_path / "base", dirs_exist_ok=True)
-    with ExitStack() as servers:
-        reader = Reader(servers)
-        for block in BLOCK.findall(page.read_text()):
-            reader.block(*block)
+        shutil.copytree(ROOT / "tests/data/format_1/run", Path("runs", name))
+        shutil.copytree(TINY, "base", dirs_exist_ok=True)
+    reader.follow(text_of(page))
+    if run := RUNS_WITH_VARIED_REWARDS.get(page.stem):
+        assert len({episode["reward"] for episode in lines(f"runs/{run}/episodes.jsonl")}) > 1
+
+
+@pytest.mark.slow
+def test_the_early_stopping_example_stops_a_run_that_cannot_improve(reader):
+    code = next(code for _, _, code in blocks(text_of(ROOT / "docs/training.md")) if "EarlyStopping" in code)
+    for name, value in {"learning_rate": 0, "eval_steps": 1, "save_steps": 1, "validation_size": 2}.items():
+        code = re.sub(rf"\b{name}=[\de.-]+", f"{name}={value}", code)
+    exec(code, reader.names)
+    state = reader.names["trainer"].state
+    assert (state.global_step, Path(state.best_model_checkpoint).name) == (3, "checkpoint-1")
+
+
+def test_each_reason_not_to_run_a_command_is_still_needed():
+    scripts = [text for page in PAGES for language, _, text in blocks(text_of(page)) if language == "bash"]
+    assert NOT_RUN.keys() <= {reason_not_to_run(words) for text in scripts for words in command_lines(text)}
 
 
 def test_every_setting_and_flag_is_documented():
-    settings, everything = (ROOT / "docs/settings.md").read_text(), "".join(page.read_text() for page in PAGES)
+    settings, everything = text_of(ROOT / "docs/settings.md"), "".join(map(text_of, PAGES))
     assert [name for name in own_settings() if f"`{name}`" not in settings] == []
     flags = {flag for parser in commands().values() for action in parser._actions for flag in action.option_strings}
     assert [flag for flag in flags - {"-h", "--help"} if not re.search(rf"{flag}(?![\w-])", everything)] == []
 
 
+def leads_somewhere(path, anchor):
+    if not (path.exists() and anchor):
+        return path.exists()
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", text_of(path)), re.MULTILINE)
+    return anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        path = page.parent / target if target else page
-        assert path.exists()
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+def test_links_and_the_files_that_a_page_names_exist(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text_of(page))
+    assert [(to, at) for to, at in links if not leads_somewhere(page.parent / to if to else page, at)] == []
+    named = re.findall(r"(?<![\w/])(?:benchmarks|examples|recipes|tests)/[\w/]+\.\w+", text_of(page))
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_pages_that_the_code_and_the_recipes_name_exist():
+    folders = ["negotiation_trl", "recipes", "accelerate_configs", "benchmarks", "examples"]
+    files = [path for folder in folders for path in (ROOT / folder).rglob("*") if path.suffix in SOURCES]
+    mentions = {each for path in files for each in re.findall(r"(docs/[\w-]+\.md)#?([\w-]*)", text_of(path))}
+    assert mentions
+    assert [(page, anchor) for page, anchor in mentions if not leads_somewhere(ROOT / page, anchor)] == []
+
+
+def test_the_readme_links_to_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in text_of(PAGES[0])] == []
+
+
+def public_callables():
+    """The public names and their methods. An override with no docstring is a hook that keeps its library's."""
+    for name, value in PUBLIC.items():
+        yield pytest.param(value, id=name)
+        for method, function in vars(value).items() if inspect.isclass(value) else ():
+            is_hook = not function.__doc__ and any(hasattr(base, method) for base in value.__mro__[1:])
+            if inspect.isfunction(function) and not method.startswith("_") and not is_hook:
+                yield pytest.param(function, id=f"{name}.{method}")
+
+
+def arguments_of(value):
+    if value is negotiation_trl.NegotiationConfig:  # TRL describes the rest
+        return {name for name in own_settings() if name in value.__annotations__}
+    if value is negotiation_trl.Unavailable:
+        return set()
+    named = [each for each in inspect.signature(value).parameters.values() if "VAR_" not in each.kind.name]
+    return {each.name for each in named if not each.name.startswith("_")} - {"self", "tokens"}
+
+
+@pytest.mark.parametrize("value", public_callables())
+def test_a_public_docstring_describes_exactly_its_arguments(value):
+    summary, _, rest = inspect.cleandoc(value.__doc__ or "").partition("\nArgs:\n")
+    assert summary.strip()
+    assert not summary.startswith(f"{value.__name__}(")  # which a dataclass makes up
+    assert {*re.findall(r"^    (\w+): \S", rest.partition("\n\n")[0], re.MULTILINE)} == arguments_of(value)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in PUBLIC if name not in WITHOUT_AN_EXAMPLE])
+def test_the_example_in_a_docstring_runs(name, reader):
+    docstring = inspect.getdoc(PUBLIC[name])
+    assert blocks(docstring)
+    reader.follow(docstring)
