@@ -1,4 +1,4 @@
-"""Tells which of a catalogue's columns is which, by their names in any spelling or by the user's mapping."""
+"""Tells which of a catalogue's columns is which, by its own names, by a known shop's, or by the user's mapping."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,7 +8,6 @@ from ..errors import InputError, check_keys, located
 from ..reading import parse_json
 from . import amazon
 from .prices import currency_of
-from .shops import SHOPS
 
 NEEDED = ["title", "list_price", "cost"]
 OPTIONAL = ["budget", "description", "category", "codename", "current_price", "average_price", "currency"]
@@ -16,6 +15,28 @@ _OF_AMAZON = ["lowest_price", "highest_price", "features"]
 PRICES = ["list_price", "cost", "budget", "current_price", "average_price", "lowest_price", "highest_price"]
 MOST_COLUMNS = 16_384  # as in a spreadsheet
 _EXAMPLE = "title=Name,cost=Wholesale price"
+
+
+@dataclass(frozen=True)
+class Shop:
+    """What the export of a common shop calls its columns."""
+
+    name: str
+    mark: str  # a column by which its export is known, beside those for the title and the list price
+    columns: dict[str, str]
+
+
+_SHOPIFY = {"title": "Title", "cost": "Cost per item", "category": "Type"}
+SHOPS = [
+    Shop("Shopify", "Variant Price", _SHOPIFY | {"list_price": "Variant Price", "description": "Body (HTML)"}),
+    Shop("Shopify", "URL handle", _SHOPIFY | {"list_price": "Price"}),
+    Shop("Square", "Variation Name", {"title": "Item Name", "list_price": "Price", "cost": "Default Unit Cost"}),
+    Shop(
+        "WooCommerce",
+        "Sale price",
+        {"title": "Name", "list_price": "Regular price", "cost": "Cost of goods", "category": "Categories"},
+    ),
+]
 
 
 @dataclass(frozen=True)
@@ -64,7 +85,8 @@ class Columns:
 
     def _missing(self, names: Iterable[object]) -> list[str]:
         found = {column for name in names for column in self._match(_name(name))[0]}
-        found |= {"cost"} if amazon.is_record(found) else set()
+        if amazon.is_record(found):  # whose cost is its lowest price
+            found.add("cost")
         return [column for column in dict.fromkeys([*NEEDED, *self._mapping]) if column not in found]
 
     def _header(self, names: list[str], whole: bool) -> Header:
@@ -83,8 +105,9 @@ class Columns:
                     raise InputError(f"both {names[earlier]!r} and {name!r} would be `{column}`. Rename one.")
                 if currency and column in PRICES:
                     header.currencies[name] = currency
-        for column in [] if amazon.is_record(header.indices) else _OF_AMAZON:
-            header.indices.pop(column, None)
+        if not amazon.is_record(header.indices):
+            for column in _OF_AMAZON:
+                header.indices.pop(column, None)
         return header
 
     def _match(self, name: str) -> tuple[list[str], str | None]:

@@ -72,9 +72,9 @@ def _json(path: Path, columns: Columns) -> list[Sheet]:
 
 
 def _is_one_product(value: Any, columns: Columns) -> bool:
-    return isinstance(value, dict) and not columns.missing(
-        key for key in value if not isinstance(value[key], list | dict)
-    )
+    if not isinstance(value, dict):
+        return False
+    return not columns.missing(key for key, cell in value.items() if not isinstance(cell, list | dict))
 
 
 def _records_in(document: Any) -> list[Any]:
@@ -82,7 +82,8 @@ def _records_in(document: Any) -> list[Any]:
     if isinstance(document, list):
         return document
     values = list(document.values()) if isinstance(document, dict) else []
-    if len(lists := [each for each in values if isinstance(each, list) and each and isinstance(each[0], dict)]) == 1:
+    lists = [each for each in values if isinstance(each, list) and each and isinstance(each[0], dict)]
+    if len(lists) == 1:
         return lists[0]
     by_row = [dict(enumerate(each)) if isinstance(each, list) else each for each in values]
     if by_row and not lists and all(isinstance(each, dict) and each.keys() == by_row[0].keys() for each in by_row):

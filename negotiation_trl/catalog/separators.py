@@ -10,7 +10,7 @@ PRICE_LIKE = re.compile(r"(?:[A-Z]{3})?\W{0,4}\d[\d.,' ]{0,30}\W{0,4}(?:[A-Z]{3}
 _HEAD = re.compile(r"[^\d.,]{0,4}[1-9]\d{0,2}")
 _TAIL = re.compile(r"(?:\d{3}(?:\.\d\d?)?|(\d\d))[^\d.,]{0,4}")  # of thousands, or of a decimal comma
 _AMOUNT = re.compile(r"[^\d.,]{0,4}(\d{1,13}(?:\.\d+)?)[^\d.,]{0,4}")
-ODD = 10  # one price of a product over another
+SUSPECT_SPREAD = 10  # a product's highest price over its lowest
 
 
 def check_separators(cells: Sequence[str], header: Header, delimiter: str) -> None:
@@ -40,15 +40,14 @@ def _check_quotes(cells: Sequence[str], header: Header, delimiter: str) -> None:
 def _check_commas(cells: Sequence[str], header: Header) -> None:
     """An unquoted 1,299 fits a row that leaves its last cell out. Then only the prices give it away."""
     priced = {column: at for column, at in header.indices.items() if column in ("list_price", "cost", "budget")}
-    if _spread(as_read := _amounts(cells, priced)) <= ODD:
+    if _spread(as_read := _amounts(cells, priced)) <= SUSPECT_SPREAD:
         return
     for at in priced.values():
         if at + 1 < len(cells) and _HEAD.fullmatch(cells[at]) and (tail := _TAIL.fullmatch(cells[at + 1])):
             whole = cells[at] + ("." if tail[1] else "") + cells[at + 1]
             mended = _amounts([*cells[:at], whole, *cells[at + 2 :]], priced)
-            if not _sells_at_a_loss(mended) and (
-                _sells_at_a_loss(as_read) or _spread(mended) * ODD <= _spread(as_read)
-            ):
+            is_likelier = _sells_at_a_loss(as_read) or _spread(mended) * SUSPECT_SPREAD <= _spread(as_read)
+            if is_likelier and not _sells_at_a_loss(mended):
                 raise InputError(
                     f"{cells[at]},{cells[at + 1]} is read as two cells, but looks like one price. Put it in quotes. "
                     f"If they are two, write the first as {cells[at]}.00."

@@ -1,14 +1,15 @@
 """Brings every form of catalogue into one: rows under this package's column names, each with its place."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
+from statistics import mode
 from typing import Any, TypeVar
 
 from bs4 import BeautifulSoup
 
 from ..errors import InputError, located
+from ..formats import Record
 from ..terminal import say_once
 from .columns import Columns, Header, listing
 from .separators import PRICE_LIKE, check_separators
@@ -40,7 +41,7 @@ def limited(name: object, rows: Iterable[T]) -> Iterator[T]:
 
 
 def best_header(rows: Iterable[Cells], columns: Columns) -> tuple[tuple[int, int], Cells]:
-    """The row that is most like a header, after how far it is from being one."""
+    """Returns the row that is most like a header, with its distance: the columns it lacks, then its emptiness."""
 
     def distance(cells: Sequence[Any]) -> tuple[int, int]:
         missing = len(columns.missing(cells[:20_000]))
@@ -59,20 +60,21 @@ def from_grid(name: str, grid: Iterator[Cells], columns: Columns, delimiter: str
     with located(place):
         header = columns.header(names)
     start = [each for each, _ in top].index(place)
-    _pass_over(top[:start], header, place)
+    _check_above_header(top[:start], header, place)
     if header.shop:
         used = ", ".join(f"`{column}` from {header.names[at]!r}" for column, at in header.indices.items())
         say_once(f"{name} is read as an export of {header.shop}: {used}.")
 
     body = [row for row in limited(name, chain(top[start + 1 :], grid)) if any(map(_is_filled, row[1]))]
     # Even an empty cell too many betrays an unquoted 1,299, unless most rows end so.
-    width = max([len(names), *(size for size, _ in Counter(len(cells) for _, cells in body).most_common(1))])
+    usual_width = mode(len(cells) for _, cells in body) if body else 0
+    width = max(len(names), usual_width)
     rows = []
     for place, cells in body:
         if len(cells) > width or any(map(_is_filled, cells[len(names) :])):
             raise InputError(f"{place}: there are more cells than columns. Name each, and quote text with a separator.")
         if cells == names:
-            say_once(f"{place} repeats the header, and is passed over.")
+            say_once(f"{place} repeats the header, and is skipped.")
             continue
         if delimiter:
             with located(place):
@@ -81,7 +83,7 @@ def from_grid(name: str, grid: Iterator[Cells], columns: Columns, delimiter: str
     return Sheet(name, rows, header.currencies, header.unused, "." if delimiter == "," else None)
 
 
-def _pass_over(above: Sequence[Cells], header: Header, header_place: str) -> None:
+def _check_above_header(above: Sequence[Cells], header: Header, header_place: str) -> None:
     for place, cells in above:
         row = _pick(header, cells)
         if all(PRICE_LIKE.fullmatch(str(row.get(column))) for column in ("list_price", "cost")):
@@ -109,7 +111,9 @@ def from_records(name: str, records: Iterable[tuple[str, object]], columns: Colu
     return Sheet(name, rows, currencies, list({key: None for each in headers.values() for key in each.unused}))
 
 
-def from_arrow(name: str, names: Sequence[str], read: Any, columns: Columns) -> Sheet:
+def from_arrow(
+    name: str, names: Sequence[str], read: Callable[[list[str]], Iterable[Record]], columns: Columns
+) -> Sheet:
     """`read` gives the records with only the columns that it is asked for, since others may hold images."""
     with located(name):
         header = columns.header(names)

@@ -30,34 +30,48 @@ class Line:
 
 
 def check_no_totals(lines: Sequence[Line]) -> None:
-    """Of one sheet."""
-    prices = [0, *accumulate(line.list_price for line in lines)]
-    costs = [0, *accumulate(line.cost for line in lines)]
+    """`lines` are those of one sheet."""
+    sums = _RunningSums(lines)
+    for at, line in enumerate(lines):
+        if line.title and line.list_price and line.cost and sums.is_total(at, line):
+            raise InputError(f"{line.place}: this row adds up the others, and is no product. Delete it.")
 
-    def adds_up(line: Line, start: int, end: int, with_cost: bool = True) -> bool:
-        rounding = (end - start + 1) // 2  # each row was rounded to the cent on its own
-        fits = abs(prices[end] - prices[start] - line.list_price) <= rounding
-        return fits and (not with_cost or abs(costs[end] - costs[start] - line.cost) <= rounding)
 
-    def is_total(at: int, line: Line) -> bool:
-        title, others = line.title.casefold()[:200], len(lines) - 1
-        rest = (1, len(lines)) if at == 0 else (0, others) if at == others else None
+class _RunningSums:
+    """A stretch of rows is given as its start and its end, which is not included."""
+
+    def __init__(self, lines: Sequence[Line]) -> None:
+        self._count = len(lines)
+        self._prices = [0, *accumulate(line.list_price for line in lines)]
+        self._costs = [0, *accumulate(line.cost for line in lines)]
+
+    def is_total(self, at: int, line: Line) -> bool:
+        title, others, sum_of_all = line.title.casefold()[:200], self._count - 1, self._prices[-1]
         if _AVERAGE.fullmatch(title):
-            return others > 1 and abs((prices[-1] - line.list_price) / others - line.list_price) <= 1
+            return others > 1 and abs((sum_of_all - line.list_price) / others - line.list_price) <= 1
+        all_others = (1, self._count) if at == 0 else (0, others) if at == others else None
         if not _NAMES_A_SUM.search(title):
-            return rest is not None and others >= LEAST_UNLABELLED and adds_up(line, *rest)
+            return all_others is not None and others >= LEAST_UNLABELLED and self._add_up_to(line, *all_others)
         is_label = bool(_ONLY_A_SUM.fullmatch(title))
         # A total that is weighted by quantities is more than the sum.
-        if _ALWAYS_A_SUM.fullmatch(title) or (is_label and others > 1 and 2 * line.list_price >= prices[-1]):
+        if _ALWAYS_A_SUM.fullmatch(title) or (is_label and others > 1 and 2 * line.list_price >= sum_of_all):
             return True
-        start, end = (
-            bisect_left(prices, prices[at] - line.list_price),
-            bisect_left(prices, prices[at + 1] + line.list_price),
-        )
-        runs = [(each, at) for each in range(max(start - 3, 0), min(start + 3, at))]
-        runs += [(at + 1, each) for each in range(max(end - 3, at + 2), min(end + 3, len(prices)))]
-        return any(adds_up(line, *run, with_cost=run[1] - run[0] < 2 or not (is_label or run == rest)) for run in runs)
+        for start, end in self._stretches_beside(at, line):
+            price_is_enough = end - start >= 2 and (is_label or (start, end) == all_others)
+            if self._add_up_to(line, start, end, with_cost=not price_is_enough):
+                return True
+        return False
 
-    for at, line in enumerate(lines):
-        if line.title and line.list_price and line.cost and is_total(at, line):
-            raise InputError(f"{line.place}: this row adds up the others, and is no product. Delete it.")
+    def _stretches_beside(self, at: int, line: Line) -> list[tuple[int, int]]:
+        """Those just above and just below the row whose list prices come to about its own."""
+        prices = self._prices
+        start = bisect_left(prices, prices[at] - line.list_price)
+        end = bisect_left(prices, prices[at + 1] + line.list_price)
+        above = [(each, at) for each in range(max(start - 3, 0), min(start + 3, at))]
+        below = [(at + 1, each) for each in range(max(end - 3, at + 2), min(end + 3, len(prices)))]
+        return above + below
+
+    def _add_up_to(self, line: Line, start: int, end: int, with_cost: bool = True) -> bool:
+        rounding = (end - start + 1) // 2  # each row was rounded to the cent on its own
+        fits = abs(self._prices[end] - self._prices[start] - line.list_price) <= rounding
+        return fits and (not with_cost or abs(self._costs[end] - self._costs[start] - line.cost) <= rounding)

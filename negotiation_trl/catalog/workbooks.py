@@ -41,9 +41,8 @@ def read_workbook(path: Path, columns: Columns, megabytes: int) -> list[Sheet]:
     if not grids:
         raise InputError(f"{path} has no visible sheet. Unhide the one with the products.")
     distances = {name: best_header(islice(grid, HEADER_ROWS), columns)[0] for name, grid in grids.items()}
-    chosen = [name for name, (missing, _) in distances.items() if not missing] or [
-        min(grids, key=distances.__getitem__)
-    ]
+    complete = [name for name, (missing, _) in distances.items() if not missing]
+    chosen = complete or [min(grids, key=distances.__getitem__)]  # the nearest, so that the error names its columns
     sheets = [from_grid(f"{path}, sheet {name!r}", iter(grids[name]), columns) for name in chosen]
     for place, row in (row for sheet in sheets for row in sheet.rows):
         if column := next((name for name, cell in row.items() if isinstance(cell, _Uncomputed)), None):

@@ -10,7 +10,7 @@ from ..errors import InputError, check_count, check_number, located
 from ..files import as_stored
 from ..formats import Record
 from ..games.replies import strip_thinking
-from ..players.outages import Fault, Patience
+from ..players.outages import Fault, Patience, never
 from ..players.spec import check_url
 from ..protocols import Reply, Step, Unavailable, as_messages
 from ..terminal import say_once
@@ -171,7 +171,7 @@ class Service:
                 raise self._meaning(error) from None
 
         try:
-            return self._patience.insist(send, works=bool)
+            return self._patience.insist(send, works=never)
         except (Full, Unavailable) as error:
             self._note_unscored(error)
             raise Unavailable(str(error)) from None

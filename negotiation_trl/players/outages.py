@@ -16,9 +16,10 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 OUTAGE_TIMEOUT = 600.0  # seconds, like the pauses
-FIRST_PAUSE, LONGEST_PAUSE, GLANCE = 0.5, 8.0, 0.1
-QUIET_TRIES = 3  # before a fault is worth a word
-STRIKES = 6  # enough that a server which fails at random seldom costs an episode
+FIRST_PAUSE, LONGEST_PAUSE = 0.5, 8.0  # of the exponential backoff
+POLL_INTERVAL = 0.1  # at which a pause checks whether it has been called off
+QUIET_TRIES = 3  # before a fault is reported
+STRIKES = 6  # failures of one request before it is given up; a server that fails at random seldom costs an episode
 _JITTER = random.Random()  # its own, so that a fault moves no stream that a run draws from
 
 
@@ -52,12 +53,16 @@ class Fault(Exception):
         self.strikes, self.retry_after = strikes, retry_after
 
 
+def never() -> bool:
+    return False
+
+
 @dataclass
 class Waits:
-    """Those of this process. Users build their own clients, so a run can learn of them only here."""
+    """This process's waits for servers. Users build their own clients, so a run can learn of them only here."""
 
     reasons: dict[int, str] = field(default_factory=dict)  # by the thread that waits
-    called_off: Callable[[], bool] = bool  # whether the run is ending
+    called_off: Callable[[], bool] = never  # whether the run is ending
     resuming: bool = False
 
     @property
@@ -78,7 +83,7 @@ WAITS = Waits()
 
 
 class Patience:
-    """Shared by all requests to one server."""
+    """Retries requests with backoff. One is shared by all requests to a server."""
 
     def __init__(self, url: str, timeout: float) -> None:
         self._url, self._timeout = url, timeout
@@ -117,7 +122,7 @@ class Patience:
     def first_contact(self, send: Callable[[], T]) -> T:
         """A few tries and no wait, unless a run is being resumed."""
         if WAITS.resuming:
-            return self.insist(send, works=bool)
+            return self.insist(send, works=never)
         for _ in range(QUIET_TRIES - 1):
             with suppress(Fault):
                 return send()
@@ -158,4 +163,4 @@ class Patience:
                 raise CalledOff(f"The wait for {self._url} was ended.") from None
             if (left := end - time.monotonic()) <= 0:
                 return
-            time.sleep(min(left, GLANCE))
+            time.sleep(min(left, POLL_INTERVAL))

@@ -19,7 +19,7 @@ from .spec import PlayerSpec
 logger = logging.getLogger(__name__)
 
 CONCURRENCY = 16
-HOPELESS = 32  # requests that came to nothing, with none that came to something
+HOPELESS = 32  # failed or cut-off requests that stop a run, if none has succeeded yet
 _GREETING = Request((Message("user", "Say hello."),), seed=0, draw=0)
 
 
@@ -36,8 +36,8 @@ class RemotePlayer:
         self._patience = Patience(self.url, OUTAGE_TIMEOUT if spec.outage_timeout is None else spec.outage_timeout)
         # Threads, since the asynchronous client's connections would not outlive one rollout's event loop.
         self._threads = ThreadPoolExecutor(spec.concurrency or CONCURRENCY)
-        self._answered: Request | None = None  # the latest that was
-        self._must_finish = is_opponent  # until it has finished a reply. The scored side's are its own affair
+        self._answered: Request | None = None  # the latest request that got a reply
+        self._must_finish = is_opponent  # until one reply has ended in time. The scored side may be cut off
         self._unscored = self._cut_off = 0
         self._reported: set[str] = set()
         self.model = str(spec.name).partition("#")[2]
@@ -57,7 +57,7 @@ class RemotePlayer:
         return reply
 
     def try_out(self, request: Request) -> Reply:
-        """One reply, with no wait and no excuse."""
+        """One reply, without waiting out an outage. Any failure is an `InputError`."""
         try:
             return self._patience.first_contact(partial(self._try, request))
         except Interruption as error:

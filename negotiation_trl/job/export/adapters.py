@@ -1,7 +1,7 @@
 """Makes a trained adapter fit the published model, which may differ from the one that it was trained on."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -81,13 +81,11 @@ def with_warm_start(adapter: Adapter, warmed: PreTrainedModel, published: PreTra
             weights[up] = torch.cat([scale * adapter.weights[up].float(), left.float()], dim=1)
         elif not torch.equal(after, before[name]):
             raise _only_merged()
-    return replace(
-        adapter, config=config | {"r": 2 * rank, "lora_alpha": 2 * rank, "use_rslora": False}, weights=weights
-    )
+    return Adapter(config | {"r": 2 * rank, "lora_alpha": 2 * rank, "use_rslora": False}, weights)
 
 
 def _factors(change: Tensor, rank: int, tolerance: float) -> tuple[Tensor, Tensor]:
-    """(out, rank) and (rank, in), whose product is the change."""
+    """Matrices of shape (out, rank) and (rank, in) whose product is the change, by a randomized SVD."""
     probe = torch.randn(change.size(1), rank + 8, dtype=change.dtype, generator=torch.Generator().manual_seed(0))
     basis = torch.linalg.qr(change @ (change.T @ torch.linalg.qr(change @ probe).Q)).Q
     left, values, right = torch.linalg.svd(basis.T @ change, full_matrices=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -75,14 +76,15 @@ def _as_text(message: Mapping[str, Any]) -> Record:
     if not isinstance(content := message.get("content"), str):
         return dict(message)
     text = defuse(content.encode(errors="replace").decode())
-    for tag in (THINK_OPEN, THINK_CLOSE) if message["role"] == "assistant" else ():
-        text = text.replace(defuse(tag), tag)
+    if message["role"] == "assistant":  # whose thinking is its own
+        for tag in (THINK_OPEN, THINK_CLOSE):
+            text = text.replace(defuse(tag), tag)
     return {**message, "content": text}
 
 
 def _write(rows: Iterator[Record], path: Path) -> int:
     count = 0
-    while batch := [row for _, row in zip(range(_BATCH), rows, strict=False)]:
+    while batch := list(islice(rows, _BATCH)):
         append_json_lines(path, batch)
         count += len(batch)
     return count

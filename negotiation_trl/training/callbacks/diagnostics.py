@@ -20,7 +20,7 @@ from .meter import StepMeter
 
 
 class TeacherDiagnostics(TrainerCallback):
-    """Feeds the guard, and the meter, which it goes before. The metrics call a token's clipped gap its `credit`."""
+    """Feeds the guard and the meter, so it must run before the meter. The metrics call a clipped gap `credit`."""
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class TeacherDiagnostics(TrainerCallback):
         self._selective = selective
         self._log, self._logged = log, set[tuple[int, int]]()
         self._clip, self._parts, self._meter, self._health = clip, parts, meter, health
-        self._episodes: list[tuple[int, float, float]] = []  # group, reward, mean weighted credit
+        self._episodes: list[tuple[int, float, float]] = []  # group, reward, mean weighted gap
         self.guard = TeacherGuard()
 
     def observe(self, episodes: Sequence[Experience], gaps: Tensor) -> None:
@@ -73,7 +73,7 @@ class TeacherDiagnostics(TrainerCallback):
 
 
 def ranked_rightly(episodes: Sequence[tuple[int, float, float]], selective: bool = False) -> tuple[float, int]:
-    """In how many pairs of siblings the better one has the higher gap, a tie counting half; and of how many.
+    """Counts the pairs of a group's episodes in which the better has the higher gap, and all pairs. A tie is half.
 
     With `selective` feedback, two episodes that both went uncorrected say nothing of the teacher, and make no pair.
     """
@@ -81,7 +81,10 @@ def ranked_rightly(episodes: Sequence[tuple[int, float, float]], selective: bool
     for group, reward, gap in episodes:
         groups[group].append((reward, gap))
     pairs = [
-        (a[1], b[1]) for each in groups.values() for a, b in combinations(sorted(each), 2) if is_better(b[0], a[0])
+        (low_gap, high_gap)
+        for group in groups.values()
+        for (low, low_gap), (high, high_gap) in combinations(sorted(group), 2)
+        if is_better(high, low)
     ]
     pairs = [pair for pair in pairs if any(pair) or not selective]
     return sum(0.5 if abs(better - worse) < 1e-6 else better > worse for worse, better in pairs), len(pairs)

@@ -45,7 +45,7 @@ SIGNALS = {
 
 
 def reply_totals(turns: Sequence[Tokens]) -> dict[str, tuple[float, float]]:
-    """The sum and the count behind each sign of collapse, from what the sampler drew."""
+    """The sum and the count behind each sign of collapse, from the sampled tokens."""
     logprobs = [each for turn in turns for each in turn.logprobs if each is not None and math.isfinite(each)]
     phrases = [[turn.reply[at : at + _PHRASE] for at in range(len(turn.reply) - _PHRASE + 1)] for turn in turns]
     return {
@@ -90,9 +90,10 @@ class Health(TrainerCallback):
         self.judge("non_finite", f"{message}. Check any extra rewards, and the precision.", not finite, not finite)
 
     def note_ranking(self, right: float, pairs: int) -> None:
-        right, seen = self._ranked = [self._ranked[0] + right, self._ranked[1] + pairs]
+        right, seen = self._ranked[0] + right, self._ranked[1] + pairs
+        self._ranked = [right, seen]
         if seen >= RANKED_PAIRS and right / seen < NEAR_CHANCE:
-            message = f"The teacher has favoured the better of two siblings in {right / seen:.0%} of {seen:.0f} pairs."
+            message = f"The teacher has favoured the better episode in {right / seen:.0%} of {seen:.0f} pairs."
             self.judge("teacher_ranking", f"{message} It may not understand its feedback.", True, False)
 
     def on_train_begin(
@@ -115,7 +116,8 @@ class Health(TrainerCallback):
             self._first.setdefault(name, value)
             self._recent[name] = [*self._recent.get(name, []), value][-SMOOTHING:]
             lately[name] = mean = fmean(self._recent[name])
-            self._best[name] = (max if SIGNALS[name].change == "fall" else min)(self._best.get(name, mean), mean)
+            better = max if SIGNALS[name].change == "fall" else min
+            self._best[name] = better(self._best.get(name, mean), mean)
         gaining = "reward" not in now or lately["reward"] > max(self._first["reward"], self._best["reward"] - SETBACK)
         for name, value in now.items():
             signal = SIGNALS[name]

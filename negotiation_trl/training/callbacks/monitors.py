@@ -1,4 +1,4 @@
-"""All that watches a run, set up together, and shown each batch that is played."""
+"""Sets up the callbacks that watch a run, and shows them each batch that is played."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -79,7 +79,7 @@ class Monitors:
         self._begun = True
 
     def begin_evaluation(self) -> None:
-        """Likewise. It may come before training."""
+        """Call once the folder is claimed. An evaluation may come before training."""
         if not self._begun and self._folder.is_ours:
             self._spending.begin(self._earlier_launch())
             if self._trainer.args._in_recipe:

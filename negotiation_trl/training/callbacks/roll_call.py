@@ -14,7 +14,7 @@ from typing import Any
 import torch.distributed
 from transformers import TrainingArguments
 
-from ...players.outages import WAITS
+from ...players.outages import WAITS, never
 from .spending import Counts, Spending
 from .status import Status
 from .termination import Termination, let_gloo_finish_at_exit
@@ -61,7 +61,7 @@ class RollCall:
         finally:
             done.set()
             thread.join(patience)
-            WAITS.called_off = bool
+            WAITS.called_off = never
 
     def _call_until_all_are_done(self, done: Event) -> None:
         while True:

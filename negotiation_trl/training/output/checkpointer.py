@@ -32,6 +32,15 @@ class Stateful(Protocol):
     def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
 
 
+@dataclass(frozen=True)
+class _Moment:
+    """What a checkpoint holds of one moment in a run, beside the Trainer's own part."""
+
+    step: int
+    progress: Progress
+    for_seal: Record  # the logs' sizes, the token count and a stream's position
+
+
 @dataclass
 class Checkpointer:
     trainer: GRPOTrainer
@@ -46,7 +55,7 @@ class Checkpointer:
     def __post_init__(self) -> None:
         self._claimed = False
         self.order = RowOrder(self.trainer)
-        self._step_began: tuple[int, Progress, Record] | None = None  # with what the seal says of that moment
+        self._step_began: _Moment | None = None
         self._optimizer_settings: OptimizerSettings
 
     # The folder
@@ -107,25 +116,26 @@ class Checkpointer:
     def save(self, save_the_trainers_part: Callable[[], None]) -> None:
         trainer, args, step = self.trainer, self.trainer.args, self.trainer.state.global_step
         folder = self.folder.path / f"checkpoint-{step}"
-        users = {*folder.rglob("*")} - {*checkpoints.files_of(folder)}
+        users_files = {*folder.rglob("*")} - {*checkpoints.files_of(folder)}
         if all(gather_object([CHECKPOINT_SEAL.exists(folder) or checkpoints.is_trls(folder)])):
             return
-        _, progress, moment = self._step_began if self._step_began and self._step_began[0] == step else self._now()
+        moment = self._step_began if self._step_began and self._step_began.step == step else self._now()
         try:
             with (
                 changed(args, save_total_limit=None),  # no old checkpoint may go before this one is whole
-                changed(trainer.state, num_input_tokens_seen=moment["num_tokens"]),
+                changed(trainer.state, num_input_tokens_seen=moment.for_seal["num_tokens"]),
             ):
                 save_the_trainers_part()
             if not args.save_only_model:
-                write_progress(folder, args.process_index, progress)
+                write_progress(folder, args.process_index, moment.progress)
             trainer.accelerator.wait_for_everyone()
             if args.should_save:
                 shutil.copy(self.folder.path / "README.md", folder)  # the model card, which TRL has just had written
-                for name in moment["logs"]:
+                for name in moment.for_seal["logs"]:
                     checkpoints.flush(self.folder.path / name)
                 about = {"step": step, "has_optimizer": not args.save_only_model, "identity": as_stored(self.identity)}
-                checkpoints.seal(folder, about | {"settings": changes.settings_to_record(args)} | moment, users)
+                about["settings"] = changes.settings_to_record(args)
+                checkpoints.seal(folder, about | moment.for_seal, users_files)
         except WRITE_ERRORS as error:
             checkpoints.discard(folder)
             raise InputError(f"Could not write {folder} ({error}). Make room on the disk.") from error
@@ -134,7 +144,7 @@ class Checkpointer:
             checkpoints.rotate(self.folder.path, args.save_total_limit, trainer.state.best_model_checkpoint)
         trainer.accelerator.wait_for_everyone()
 
-    def _now(self) -> tuple[int, Progress, Record]:
+    def _now(self) -> _Moment:
         trainer = self.trainer
         in_use = trainer._step % trainer.args.micro_batches_per_generation
         progress = Progress(
@@ -143,8 +153,8 @@ class Checkpointer:
             averages={name: average.share for name, average in self.averages.items()},
             buffer=(trainer._buffered_inputs or []) if in_use else [],
         )
-        moment = {"logs": self.folder.log_sizes(), "num_tokens": trainer.state.num_input_tokens_seen}
-        return trainer.state.global_step, progress, moment | self.order.to_record()
+        for_seal = {"logs": self.folder.log_sizes(), "num_tokens": trainer.state.num_input_tokens_seen}
+        return _Moment(trainer.state.global_step, progress, for_seal | self.order.to_record())
 
     # Loading
 
@@ -161,7 +171,7 @@ class Checkpointer:
         replay_bias_correction(trainer.optimizer)
         state.compute_steps(args, state.max_steps)  # how often it logs, evaluates and saves
         trainer._step = micro_batches_done(checkpoints.read_seal(checkpoint), args, self.identity["catalog"]["count"])
-        if checkpoints.is_trls(checkpoint):  # as in TRL, a batch that was in mid-use is played anew
+        if checkpoints.is_trls(checkpoint):  # as in TRL, a batch that was still being used is played anew
             return
 
         ranks = read_progress(checkpoint, args, trainer.processing_class.pad_token_id)
@@ -173,5 +183,7 @@ class Checkpointer:
             average.restore({key: value for rank in ranks for key, value in rank.averages[name].items()})
         if trainer._step % args.micro_batches_per_generation:
             if len(ranks) != args.world_size:
-                raise InputError(f"{checkpoint} holds a batch in mid-use. Resume with the same number of processes.")
+                raise InputError(
+                    f"{checkpoint} holds a batch that is still being used. Resume with the same number of processes."
+                )
             trainer._buffered_inputs = list(ranks[args.process_index].buffer) or None

@@ -1,4 +1,7 @@
-"""Tells a whole checkpoint from one that a kill or a full disk cut short."""
+"""Tells a complete checkpoint from one that a kill or a full disk cut short.
+
+A complete one has a seal: `checkpoint.json`, which is written last and lists the other files with their sizes.
+"""
 
 import os
 import re
@@ -14,10 +17,10 @@ from .ownership import ARGUMENTS, CHECKPOINT, named, remove, saved_by_trl
 SEAL = CHECKPOINT_SEAL.name
 
 
-def seal(folder: Path, record: Mapping[str, Any], users: Collection[Path]) -> None:
-    """Call last, once every rank has written its part. `users` are files that the folder held before."""
+def seal(folder: Path, record: Mapping[str, Any], users_files: Collection[Path]) -> None:
+    """Call last, once every rank has written its part. `users_files` are those that the folder held before."""
     files = [path for path in sorted(folder.rglob("*")) if path.is_file() and path.name != ARGUMENTS]
-    files = [path for path in files if path not in users]
+    files = [path for path in files if path not in users_files]
     for path in files:
         flush(path)
     sizes = {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
@@ -46,9 +49,8 @@ def read_seal(folder: Path) -> Record:
 
 def files_of(folder: Path) -> list[Path]:
     """What a run wrote into a checkpoint, whole or not."""
-    listed = (
-        {folder / name for name in CHECKPOINT_SEAL.read(folder)["files"]} if CHECKPOINT_SEAL.is_in(folder) else set()
-    )
+    names = CHECKPOINT_SEAL.read(folder)["files"] if CHECKPOINT_SEAL.is_in(folder) else []
+    listed = {folder / name for name in names}
     return sorted({*named(folder, CHECKPOINT), *listed.intersection(folder.rglob("*"))})
 
 
@@ -62,7 +64,8 @@ def rotate(run: Path, keep: int | None, best: str | None) -> None:
     """`save_total_limit`, which spares the latest and the best. The Trainer would take `checkpoint-5-mine` too."""
     if keep and keep > 0 and (own := [path for path in by_step(run).values() if files_of(path)]):
         spared = {own[0], *(path for path in own if is_same(path, best))}
-        for path in [path for path in own if path not in spared][max(keep - len(spared), 0) :]:
+        others, room = [path for path in own if path not in spared], max(keep - len(spared), 0)
+        for path in others[room:]:
             discard(path)
 
 

@@ -74,8 +74,9 @@ class Uploader:
     def _stage(self, folder: Path, files: list[Path]) -> Path:
         """Links, so that the files outlive a checkpoint that is deleted during its upload."""
         output = Path(self._args.output_dir)
-        for left in [] if self._has_staged else output.glob(f"{STAGED}{'?' * 8}"):  # by a launch that was killed
-            shutil.rmtree(left, ignore_errors=True)
+        if not self._has_staged:
+            for left in output.glob(f"{STAGED}{'?' * 8}"):  # by a launch that was killed
+                shutil.rmtree(left, ignore_errors=True)
         self._has_staged = True
         staged = Path(mkdtemp(prefix=STAGED, dir=output))
         try:

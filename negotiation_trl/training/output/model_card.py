@@ -46,7 +46,8 @@ def model_card(
         pipeline_tag="text-generation",
         tags=[TAG, "trl", "grpo", *["sdpo"] * args.uses_teacher, *tags],
     )
-    recipe = yaml.safe_dump(_without_addresses({k: v for k, v in settings.items() if not _UNPUBLISHED.match(k)}), None)
+    published = {key: value for key, value in settings.items() if not _UNPUBLISHED.match(key)}
+    recipe = yaml.safe_dump(_without_addresses(published))
     evaluations = list(EVAL_METRICS.read(Path(args.output_dir)))
     results = "No held-out evaluation was run."
     if evaluations:

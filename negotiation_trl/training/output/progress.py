@@ -28,7 +28,7 @@ class Progress:
     unlogged: dict[str, list[float]]  # metrics since the last log
     states: dict[str, Record]  # of the parts that have a `state_dict`, by their stored names
     averages: dict[str, dict[str, Tensor]]  # this rank's share of each moving average
-    buffer: Sequence[Inputs]  # the micro-batches of a batch in mid-use
+    buffer: Sequence[Inputs]  # the micro-batches of a batch that is still being used
 
 
 def write_progress(folder: Path, rank: int, progress: Progress) -> None:
@@ -47,9 +47,7 @@ def read_progress(folder: Path, args: NegotiationConfig, pad_id: int) -> list[Pr
         if stored["format_version"] == 1:
             restored = [_from_version_1(each, args, pad_id) for each in buffer]
         else:
-            restored = [
-                cast(Inputs, each | {"experience": list(map(_restored, each["experience"]))}) for each in buffer
-            ]
+            restored = list(map(_restored_inputs, buffer))
         states = {name: state for name, state in stored.items() if name not in _OWN_KEYS}
         ranks.append(Progress(stored["unlogged"], states, stored["averages"], restored))
     return ranks
@@ -69,6 +67,10 @@ def _stored(episode: Experience) -> Record:
     if teacher := episode.teacher:
         stored["teacher"] = [teacher.logprobs, teacher.on_support, teacher.support, teacher.undropped]
     return stored
+
+
+def _restored_inputs(stored: Record) -> Inputs:
+    return cast(Inputs, stored | {"experience": list(map(_restored, stored["experience"]))})
 
 
 def _restored(stored: Record) -> Experience:

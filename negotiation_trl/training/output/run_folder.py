@@ -16,13 +16,7 @@ from typing import Any
 from transformers import PreTrainedTokenizerBase
 
 from ...errors import InputError
-from ...files import (
-    as_stored,
-    check_folder,
-    library_versions,
-    mend_last_line,
-    refuse_to_replace,
-)
+from ...files import as_stored, check_folder, library_versions, mend_last_line, refuse_to_replace
 from ...formats import (
     ALERTS,
     BASELINE_REWARDS,
@@ -155,7 +149,7 @@ class RunFolder:
         for path in checkpoints.by_step(self.path).values():
             if not (reason := checkpoints.damage(path)):
                 return path
-            say_once(f"{path} is passed over: {reason}.")
+            say_once(f"{path} is skipped: {reason}.")
         raise InputError(f"There is no checkpoint to resume from in {self.path}. Check the path, or start a new run.")
 
     def holds(self, checkpoint: Path | None) -> bool:

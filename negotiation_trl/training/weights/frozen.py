@@ -38,7 +38,8 @@ class FrozenWeights:
         following = {name: self._follow(policy, name, *pace) for name, pace in self._copies.followers.items()}
         self.snapshots = {every: following[f"snapshot_{every}"] for every in self._copies.snapshots}
         # The weights whose logits are blended, each with its share.
-        self.teachers = [(1.0, following.get("teacher", self.initial if args.teacher_kind == "base" else self.live))]
+        teacher = following.get("teacher", self.initial if args.teacher_kind == "base" else self.live)
+        self.teachers = [(1.0, teacher)]
         if args.teacher_kind == "trust_region":
             self.teachers = [(1 - args.teacher_update_rate, self.initial), (args.teacher_update_rate, self.live)]
         self.reference = None
@@ -65,7 +66,8 @@ def _add_adapter(policy: PreTrainedModel, name: str) -> dict[str, tuple[Paramete
     with torch.random.fork_rng([]):
         policy.add_adapter(name, config)
     named = dict(policy.named_parameters())
-    pairs = {n: (each, named[n.replace(".default.", f".{name}.")]) for n, each in named.items() if ".default." in n}
+    keys = [key for key in named if ".default." in key]
+    pairs = {key: (named[key], named[key.replace(".default.", f".{name}.")]) for key in keys}
     for trained, follower in pairs.values():
         with gathered([trained, follower], writer=0):
             follower.requires_grad_(False).data = trained.data.clone()

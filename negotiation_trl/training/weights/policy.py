@@ -27,10 +27,10 @@ def load_policy(
 def _began_with_vision(args: NegotiationConfig) -> bool:
     """The first release trained Gemma 3 with its vision tower, and its checkpoints resume only so."""
     named = Path(str(args.resume_from_checkpoint))
-    checkpoints = (
-        [named] if named.is_dir() else [] if args.overwrite_output_dir else by_step(Path(args.output_dir)).values()
-    )
-    return any(has_gemmas_vision(str(each)) for each in checkpoints)
+    if named.is_dir():
+        return has_gemmas_vision(str(named))
+    checkpoints = by_step(Path(args.output_dir)).values()
+    return not args.overwrite_output_dir and any(has_gemmas_vision(str(each)) for each in checkpoints)
 
 
 def load_renamed(model: PreTrainedModel, checkpoint: str, trust_remote_code: bool) -> bool:
@@ -46,7 +46,6 @@ def load_renamed(model: PreTrainedModel, checkpoint: str, trust_remote_code: boo
         return False
     widest = max((each.dtype for each in model.parameters()), key=lambda dtype: dtype.itemsize)
     whole = model.config.model_type == "gemma3"
-    model.load_state_dict(
-        load_weights(checkpoint, whole, dtype=widest, trust_remote_code=trust_remote_code).state_dict()
-    )
+    loaded = load_weights(checkpoint, whole, dtype=widest, trust_remote_code=trust_remote_code)
+    model.load_state_dict(loaded.state_dict())
     return True

@@ -10,7 +10,7 @@ from ...errors import InputError
 from ...terminal import say_once
 from ..config import NegotiationConfig
 
-TOLERATED = 0.25
+TOLERATED = 0.25  # the share of weights that a step may leave unchanged
 
 
 def keep_differentiable(model: PreTrainedModel) -> None:
