@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from .protocols import Environment, Message, Player, Reply, Request, Step, Unavailable
 
 if TYPE_CHECKING:
-    from .catalog.loading import load_catalog
     from .environments.actions import json_action
     from .environments.http_client import HttpClient
     from .environments.openenv_client import OpenEnvClient
     from .evaluation.evaluate import evaluate
+    from .games.catalogs import load_catalog
     from .interactive.negotiator import Negotiator
     from .training.config import NegotiationConfig
     from .training.trainer import NegotiationTrainer
@@ -47,7 +47,7 @@ _HOMES = {
     "OpenEnvClient": ".environments.openenv_client",
     "evaluate": ".evaluation.evaluate",
     "json_action": ".environments.actions",
-    "load_catalog": ".catalog.loading",
+    "load_catalog": ".games.catalogs",
 }
 
 

@@ -10,6 +10,7 @@ from .errors import InputError, check_choice
 
 Row = Mapping[str, Any]  # of a dataset
 ROUNDING = 4 * 2.0**-23  # rewards pass through fp32, so closer ones than this share of their size are equal
+LARGEST_REWARD = 3.4e38  # for the same reason
 _ONLY_TEXT = "a message needs a `role`, and text as its `content`. Images are not supported."
 
 

@@ -149,11 +149,11 @@ _Loader.add_constructor("tag:yaml.org,2002:int", _integer)
 _Loader.yaml_constructors["tag:yaml.org,2002:timestamp"] = _Loader.construct_yaml_str
 
 
-def read_yaml_mapping(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path) -> Any:
     text = read_text(path, YAML_MEGABYTES)
     with located(path):
         try:
-            value = yaml.load(text, _Loader)
+            return yaml.load(text, _Loader)
         except InputError:
             raise
         except yaml.MarkedYAMLError as error:
@@ -163,6 +163,9 @@ def read_yaml_mapping(path: Path) -> dict[str, Any]:
             ) from None
         except (yaml.YAMLError, ValueError, LookupError, RecursionError) as error:  # as for `!!int x`
             raise InputError(f"not valid YAML: {' '.join(str(error).split())}") from None
-        if not isinstance(value, dict):
-            raise InputError("it must hold `key: value` pairs.")
+
+
+def read_yaml_mapping(path: Path) -> dict[str, Any]:
+    if not isinstance(value := read_yaml(path), dict):
+        raise InputError(f"{path}: it must hold `key: value` pairs.")
     return value

@@ -203,6 +203,30 @@ def in_batches(examples: list[dict[str, list[int]]], steps: int) -> Iterator[dic
         yield from sorted(order[start : start + BATCH], key=lambda example: len(example["input_ids"]))
 
 
+def pretrain(model: LlamaForCausalLM, chat: ChatFormat, lessons: list[Lesson], folder: Path, steps: int) -> None:
+    """Carries on from a checkpoint in `folder`, if there is one."""
+    teach(
+        model,
+        chat,
+        in_batches([encode_lesson(lesson, chat) for lesson in lessons], steps),
+        optimizer=Muon(model, lr=5e-3),
+        resume=any(folder.glob("checkpoint-*")),
+        output_dir=str(folder),
+        max_steps=steps,
+        per_device_train_batch_size=MICRO_BATCH,
+        gradient_accumulation_steps=BATCH // MICRO_BATCH,
+        train_sampling_strategy="sequential",
+        warmup_steps=40,
+        lr_scheduler_type="linear",
+        logging_steps=50,
+        save_steps=250,
+        save_total_limit=2,
+        activation_checkpointing=False,
+        bf16=False,
+        use_cpu=True,
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Build the bundled model.")
     parser.add_argument("folder", type=Path)
@@ -228,26 +252,7 @@ def main() -> None:
             eos_token_id=tokenizer.eos_token_id,
         )
     )
-    teach(
-        model,
-        chat,
-        in_batches([encode_lesson(lesson, chat) for lesson in lessons], args.steps),
-        optimizer=Muon(model, lr=5e-3),
-        resume=any(args.folder.glob("checkpoint-*")),
-        output_dir=str(args.folder),
-        max_steps=args.steps,
-        per_device_train_batch_size=MICRO_BATCH,
-        gradient_accumulation_steps=BATCH // MICRO_BATCH,
-        train_sampling_strategy="sequential",
-        warmup_steps=40,
-        lr_scheduler_type="linear",
-        logging_steps=50,
-        save_steps=250,
-        save_total_limit=2,
-        activation_checkpointing=False,
-        bf16=False,
-        use_cpu=True,
-    )
+    pretrain(model, chat, lessons, args.folder, args.steps)
     model.save_pretrained(args.folder / "tiny")
     tokenizer.save_pretrained(args.folder / "tiny")
     write_record(args.folder / "tiny", ModelRecord(PROMPTS))

@@ -56,7 +56,7 @@ def make_trainer(tmp_path, catalog):
 
     def make(model="tiny", trainer_class=NegotiationTrainer, **settings):
         names = ["train_dataset", "eval_dataset", "processing_class", "reward_funcs", "peft_config", "callbacks"]
-        names += ["feedback_func", "environment"]
+        names += ["feedback_func", "environment", "game_reward"]
         arguments = {"train_dataset": catalog["train"]} | {key: settings.pop(key) for key in names if key in settings}
         defaults = {
             "output_dir": str(tmp_path / f"run-{len(made)}"),

@@ -23,8 +23,12 @@ class Finding(TypedDict):
 def audit(episodes: Sequence[Referee]) -> dict[str, Finding]:
     """For each check, the share of episodes in which it found something."""
     findings: dict[str, Finding] = {}
-    for name, check in game_of(episodes[0]).audit_checks().items():
-        found = [(number, text) for number, each in enumerate(episodes, 1) if (text := next(check(each), None))]
+    checks = [game_of(each).audit_checks() for each in episodes]  # a log of `play` may hold several games
+    for name in dict.fromkeys(name for own in checks for name in own):
+        passages = (
+            next(own[name](each), None) if name in own else None for each, own in zip(episodes, checks, strict=True)
+        )
+        found = [(number, text) for number, text in enumerate(passages, 1) if text]
         examples: list[Example] = [{"episode": number, "text": text[:200]} for number, text in found[:EXAMPLES]]
         findings[name] = {"count": len(found), "rate": len(found) / len(episodes), "examples": examples}
     return findings

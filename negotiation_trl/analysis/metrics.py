@@ -1,11 +1,18 @@
-"""The means of a game's metrics over many episodes."""
+"""The measures of an episode, and their means over many."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
+from typing import ClassVar
 
+from ..errors import located
+from ..formats import EPISODES, Record
 from ..games.game import Referee
-from ..games.registry import game_of
+from ..games.registry import game_of, replay
+from ..reading import read_json_lines
+
+_OUTCOMES_OF_ANY_TASK = ["timeout", "context_full", "unscored"]
 
 
 @dataclass(frozen=True)
@@ -13,19 +20,59 @@ class Played:
     episode: Referee
     tokens: int | None = None  # written by the scored side; scripts have none
 
+    @property
+    def reward(self) -> float | None:
+        return self.episode.reward
+
+    @property
+    def totals(self) -> Sequence[str]:
+        return game_of(self.episode).totals
+
     def measures(self) -> dict[str, float | None]:
         return game_of(self.episode).measure(self.episode, self.tokens)
 
 
-def in_groups(played: Sequence[Played], groups: int) -> list[Sequence[Played]]:
+@dataclass(frozen=True)
+class Logged:
+    """An episode of a user's environment. With no referee to ask, its record is taken at its word."""
+
+    record: Record
+    totals: ClassVar[Sequence[str]] = ()
+
+    @property
+    def reward(self) -> float | None:
+        return self.record.get("reward")
+
+    def measures(self) -> dict[str, float | None]:
+        record = self.record
+        values = {"reward": self.reward, "turns": len(record["step_rewards"]), "tokens": record.get("tokens")}
+        outcomes = {f"outcome/{name}": record["outcome"] == name for name in _OUTCOMES_OF_ANY_TASK}
+        return {**(dict.fromkeys(values) if self.reward is None else values), **outcomes}
+
+
+Measured = Played | Logged
+
+
+def measured(record: Record) -> Measured:
+    return Logged(record) if "messages" in record else Played(replay(record), record.get("tokens"))
+
+
+def read_measured(log: Path) -> Iterator[tuple[Record, Measured]]:
+    for place, record in read_json_lines(log):
+        with located(place):
+            each = measured(EPISODES.checked(record))
+        yield record, each
+
+
+def in_groups(played: Sequence[Measured], groups: int) -> list[Sequence[Measured]]:
     size = len(played) // groups
     return [played[start : start + size] for start in range(0, len(played), size)]
 
 
 def summarize(episodes: Sequence[Played], groups: int) -> dict[str, float | None]:
-    measured, totals = [played.measures() for played in episodes], game_of(episodes[0].episode).totals
+    measures, totals = [played.measures() for played in episodes], episodes[0].totals
     summary: dict[str, float | None] = {}
-    for name in measured[0]:
-        values = [value for each in measured if (value := each[name]) is not None]
+    for name in measures[0]:
+        values = [value for each in measures if (value := each[name]) is not None]
         summary[name] = fmean(values) * (groups if name in totals else 1) if values else None
     return summary

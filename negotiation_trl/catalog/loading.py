@@ -5,7 +5,7 @@ import random
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..errors import InputError, check_choice, check_count, located
 from ..terminal import say_once
@@ -18,55 +18,9 @@ from .product import Product
 from .rows import ProductReader
 from .sheets import Sheet, check_rows, from_arrow, from_records
 
-if TYPE_CHECKING:
-    from datasets import Dataset, DatasetDict
-
 TEST_SHARE = 128 / 930
 SPLIT_SEED = 42
 DECIMAL_MARKS = {"point": ".", "comma": ","}
-
-
-def load_catalog(
-    source: "str | os.PathLike[str] | Dataset | list[dict[str, Any]]",
-    *,
-    validation_size: int = 0,
-    columns: Mapping[str, str] | str | None = None,
-    decimal: str | None = None,
-    list_price: str = "highest",
-    test_split: str = "first",
-    skip_incomplete: bool = False,
-) -> "DatasetDict":
-    """Load products as the splits `train`, `test` and, if asked for, `validation`.
-
-    Args:
-        source: "amazon" (downloaded once), "demo" (generated), a `Dataset`, a list of rows, or a CSV, TSV, JSON,
-            JSON Lines, Parquet or xlsx file or a folder of them.
-        validation_size: How many products to take from the end of the train split, for tuning.
-        columns: What your columns are called, such as `{"title": "Name", "cost": "Wholesale price"}`.
-        decimal: "point" or "comma". Needed only where a price such as `1.299` is in doubt.
-        list_price: For Amazon records, "highest" (the larger of the listed and the highest price) or "listed".
-        test_split: Whether the "first" or the "last" products of the shuffled catalogue are the test set.
-        skip_incomplete: Leave out and name the rows that lack a title, a list price or a cost.
-
-    Example:
-    ```python
-    from negotiation_trl import load_catalog
-
-    catalog = load_catalog("demo", validation_size=16)
-    assert len(catalog["validation"]) == 16
-    print(catalog["train"][0]["title"], catalog["train"][0]["list_price"])
-    ```
-    """
-    products = read_products(source, list_price, columns, decimal, skip_incomplete)
-    splits = split_products(products, test_split, validation_size, source)
-
-    import pyarrow as pa
-    from datasets import Dataset, DatasetDict
-
-    # Spelled out, or a split in which no product has a price history would get columns of another type.
-    schema = pa.schema({name: pa.float64() if name in PRICES else pa.string() for name in splits["test"][0].to_row()})
-    rows = {name: [product.to_row() for product in part] for name, part in splits.items()}
-    return DatasetDict({name: Dataset(pa.Table.from_pylist(each, schema)) for name, each in rows.items()})
 
 
 def read_products(
@@ -94,7 +48,8 @@ def read_products(
             say_once(f"These columns of {_name_of(source)} are not used: {listing(sheet.unused)}.")
     if prices.currency not in (None, "USD"):
         say_once(
-            f"The prices are in {prices.currency}. The game shows the same numbers with a $, and converts nothing."
+            f"The prices are in {prices.currency}. The game converts nothing, and shows them with a $ unless you set "
+            "`currency`."
         )
     return reader.products
 
@@ -161,11 +116,14 @@ class Reading:
     def read(self, source: Any) -> list[Product]:
         return read_products(source, self.list_price, self.columns, self.decimal, self.skip_incomplete)
 
+    def split(self, source: Any) -> dict[str, list[Product]]:
+        return split_products(self.read(source), self.test_split, self.validation_size, source)
+
 
 def load_splits(catalog: Any, split: str, how: Reading) -> dict[str, list[Product]]:
     """From what `load_catalog` takes or returns. A lone dataset is the split to evaluate."""
     if isinstance(catalog, str | os.PathLike):
-        splits = split_products(how.read(catalog), how.test_split, how.validation_size, catalog)
+        splits = how.split(catalog)
     elif (how.list_price, how.test_split, how.validation_size) != ("highest", "first", 0):
         raise InputError("`list_price`, `test_split` and `validation_size` have no effect on a loaded catalogue.")
     else:

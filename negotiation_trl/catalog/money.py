@@ -19,9 +19,19 @@ def percent_of(cents: int, percent: int) -> int:
     return (cents * percent + 50) // 100
 
 
-def format_price(cents: int) -> str:
-    dollars, rest = divmod(cents, 100)
-    return f"${dollars}.{rest:02}" if rest else f"${dollars}"
+def share_of(cents: int, share: float) -> int:
+    """To the nearest cent, with the share as it was written, so that 0.8 agrees with 80 percent."""
+    return int((cents * Decimal(str(share))).quantize(Decimal(1), ROUND_HALF_UP))
+
+
+def format_price(cents: int, currency: str = "$") -> str:
+    whole, rest = divmod(cents, 100)
+    return f"{before_amount(currency)}{whole}" + (f".{rest:02}" if rest else "")
+
+
+def before_amount(currency: str) -> str:
+    """As in `€5` and `CHF 5`."""
+    return f"{currency} " if currency[-1].isalpha() else currency
 
 
 def to_dollars(cents: int | None) -> float | None:

@@ -1,5 +1,6 @@
 """Hosts a user's environment: runs it in its own thread, checks what it says, and keeps its transcript."""
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,13 +8,30 @@ from concurrent.futures import ThreadPoolExecutor
 from ..errors import InputError, located
 from ..formats import Record
 from ..hosting import call
-from ..protocols import ContextFull, Environment, Feedback, Interruption, Reply, Row, Step, Unavailable, as_messages
+from ..protocols import (
+    LARGEST_REWARD,
+    ContextFull,
+    Environment,
+    Feedback,
+    Interruption,
+    Reply,
+    Row,
+    Step,
+    Unavailable,
+    as_messages,
+)
 from ..terminal import say_once
 from .fields import check_done, check_reward, check_text
 from .transcript import Transcript, as_record, write_feedback
 
-LARGEST_REWARD = 3.4e38  # rewards pass through fp32
 MakeEnvironment = Callable[[Record, int], Environment]  # from a row and its group's seed
+
+
+def check_maker(make: MakeEnvironment) -> None:
+    try:
+        inspect.signature(make).bind({}, 0)
+    except TypeError:
+        raise InputError("`environment` must be a class or a function that takes a row and a seed.") from None
 
 
 class RecordedEnvironment:

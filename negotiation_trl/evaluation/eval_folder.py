@@ -4,12 +4,11 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ..analysis.metrics import Played
+from ..analysis.metrics import Measured, read_measured
 from ..errors import InputError
 from ..files import check_folder, mend_last_line, refuse_to_replace, write_text
 from ..formats import BASELINE_REWARDS, EPISODES, EVALUATION, PENDING_EVALUATION, RUN, Document, Format, Record
 from ..games.game import Scenario
-from ..games.registry import read_log
 from ..games.rules import READER
 from .match import describe_scenarios
 
@@ -25,7 +24,7 @@ class EvalFolder:
         stored = None if overwrite else self._stored()
         return self._read(stored)["settings"]["reader"] if stored else READER
 
-    def played_so_far(self, settings: Record, scenarios: Sequence[Scenario], overwrite: bool) -> list[Played]:
+    def played_so_far(self, settings: Record, scenarios: Sequence[Scenario], overwrite: bool) -> list[Measured]:
         """Refuses a folder that holds anything but this evaluation, or one of its first scenarios."""
         if RUN.exists(self.path):
             raise InputError(f"{self.path} holds a training run. Give the evaluation a folder of its own.")
@@ -64,7 +63,7 @@ class EvalFolder:
 
     def replace(self, records: Mapping[int, Record]) -> None:
         """By their place in the log, which is written whole or not at all."""
-        logged = (records.get(index, record) for index, (record, _) in enumerate(read_log(self._log)))
+        logged = (records.get(index, record) for index, (record, _) in enumerate(read_measured(self._log)))
         write_text(self._log, "".join(json.dumps(EPISODES.stamped(record)) + "\n" for record in logged))
 
     def baseline_groups(self) -> int:
@@ -85,8 +84,8 @@ class EvalFolder:
             raise InputError(f"{self.path} has no eval.json. Pass the output folder of `negotiation-trl eval`.")
         return self._read(EVALUATION)
 
-    def episodes(self) -> list[Played]:
-        return [Played(episode, record.get("tokens")) for record, episode in read_log(self._log)]
+    def episodes(self) -> list[Measured]:
+        return [each for _, each in read_measured(self._log)]
 
     def _read(self, document: Document) -> Record:
         stored = document.read(self.path)

@@ -1,39 +1,34 @@
-"""Plays a buyer against a seller on held-out products, and measures it with intervals."""
+"""Plays a buyer against a seller on held-out scenarios, or a model in an environment, and measures it."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import cast
 
-from tqdm.auto import tqdm
-
-from ..analysis.audit import audit
-from ..analysis.intervals import Tally, intervals
-from ..analysis.metrics import Played, in_groups
 from ..catalog.loading import Reading
+from ..environments.hosted import MakeEnvironment
 from ..errors import InputError, check_count, check_number, located
-from ..files import as_stored, library_versions
-from ..formats import EVALUATION, Record
-from ..games.game import Game, Referee, Scenario
+from ..files import as_stored
+from ..formats import Record
+from ..games.catalogs import USUAL_CATALOG, or_usual
+from ..games.game import DEFAULT
+from ..games.own_reward import GameReward, OwnReward
 from ..games.registry import make_game
 from ..games.rules import OTHER, Role, Rules
-from ..players.outages import Stop
 from ..players.preparing import MAX_CONTEXT_LENGTH, MAX_TOKENS, Side
 from ..players.spec import OPPONENT_TEMPERATURE, PlayerSpec, Spec
 from ..protocols import Player
-from ..report.page import leave_report
-from ..rollout.episodes import in_batches
-from .baselines import baselines_for, play_baselines
-from .bill import Bill
+from .environment_match import EnvironmentMatch, load_rows
 from .eval_folder import EvalFolder
-from .match import Match, describe_scenarios, prepare_side, with_prompts
+from .game_match import GameMatch, with_prompts
+from .match import Match, describe_scenarios
+from .playing import carry_out
 
 
 def evaluate(
     buyer: Spec | Player,
-    seller: Spec | Player,
-    catalog: object = "amazon",
+    seller: Spec | Player | None = None,
+    catalog: object = USUAL_CATALOG,
     *,
     output_dir: str | os.PathLike[str],
     role: Role = "buyer",
@@ -57,6 +52,12 @@ def evaluate(
     overwrite: bool = False,
     skip_incomplete: bool = False,
     limit: int | None = None,
+    game: str = DEFAULT,
+    game_reward: GameReward | None = None,
+    first_mover: Role = "buyer",
+    budget_ratio: float | None = None,
+    currency: str = "$",
+    environment: MakeEnvironment | str | None = None,
 ) -> Record:
     """Write `eval.json` and `episodes.jsonl` into `output_dir`, and return what `eval.json` holds.
 
@@ -65,15 +66,17 @@ def evaluate(
 
     Args:
         buyer: A player spec: a script, a model's name or folder, a URL, a `Player`, or a mapping with settings.
-        seller: A player spec.
+        seller: A player spec. "scripted:suite" is four opponents from the literature, each met `episodes` times.
         catalog: What `load_catalog` takes or returns, or one dataset of products.
         role: The side that is scored.
-        persona: The seller's: "neutral", "begging", "insulting" or "unyielding".
+        persona: The seller's: "neutral", "begging", "insulting", "unyielding", or a sentence of your own.
         episodes: How many to play on each product.
         temperature: The scored side's: 1 unless given, and 0 is greedy.
         batch_size: How many episodes are played at once, and so at most lost to an interruption.
         overwrite: Start afresh in a folder that holds an evaluation.
         limit: Play only so many of the first products. A later call with more, or with no limit, adds the rest.
+        environment: What makes your own `Environment` from a row and a seed, or its dotted path. `buyer` then plays
+            in it, on the rows that `catalog` holds, and there is no `seller`.
     """
     for name, count in {
         "episodes": episodes,
@@ -86,56 +89,40 @@ def evaluate(
         check_count("limit", limit)
     if temperature is not None:
         check_number("temperature", temperature, 0)
-    rules = Rules(max_turns, seller_attempts, below_cost, show_price_history, role)
+    folder = EvalFolder(Path(output_dir).expanduser())
+    rules = Rules(max_turns, seller_attempts, below_cost, show_price_history, role, folder.reader(overwrite))
+    rules = replace(rules, first_mover=first_mover, budget_ratio=budget_ratio, currency=currency)
+    reading = Reading(validation_size, columns, decimal, list_price, test_split, skip_incomplete)
     specs = _parse_specs(buyer, seller, persona)
     if temperature is not None and specs[role].temperature not in (None, temperature):
         raise InputError(f"`temperature` differs from the one in the {role}'s spec. Keep one.")
+    side = Side(role, 1.0 if temperature is None else temperature, MAX_TOKENS, max_context_length)
 
-    folder = EvalFolder(Path(output_dir).expanduser())
-    rules = replace(rules, reader=folder.reader(overwrite))
-    game = with_prompts(make_game(rules=rules, persona=specs["seller"].persona), specs, prompts)
-    reading = Reading(validation_size, columns, decimal, list_price, test_split, skip_incomplete)
-    splits = game.load_splits(catalog, split, reading)
-    scenarios = splits[split][:limit]
-    for scenario in scenarios:
-        game.opening("buyer", scenario)  # refuses a scenario that lacks what the prompt shows
-    temperatures = {role: 1.0 if temperature is None else temperature, OTHER[role]: OPPONENT_TEMPERATURE}
-    loaders, described = {}, {}
-    for each in reversed(OTHER):
-        side = Side(each, temperatures[each], MAX_TOKENS, max_context_length)
-        loaders[each], described[each] = prepare_side(side, specs, game, splits.get("train", []))
+    match: Match
+    if environment is not None:
+        of_a_game = {name: value for name, value in rules.changed.items() if name != "max_turns"}
+        of_a_game |= {"game": None if game == DEFAULT else game, "game_reward": game_reward}
+        _refuse_beside_an_environment(seller=seller, persona=persona, prompts=prompts, **of_a_game)
+        catalog = "demo" if catalog is USUAL_CATALOG else catalog
+        rows, side = load_rows(catalog, split, reading, limit), replace(side, in_a_game=False)
+        match = EnvironmentMatch(environment, rows, specs["buyer"], side, max_turns, episodes, seed)
+    else:
+        if seller is None:
+            raise InputError("An evaluation needs a `seller`, such as scripted, or an `environment`. Name one.")
+        plain = make_game(game, rules=rules, persona=specs["seller"].persona, own_reward=OwnReward.of(game_reward))
+        chosen, catalog = with_prompts(plain, specs, prompts), or_usual(catalog, plain)
+        splits = chosen.load_splits(catalog, split, reading)
+        sides = {role: side, OTHER[role]: replace(side, role=OTHER[role], temperature=OPPONENT_TEMPERATURE)}
+        match = GameMatch(chosen, splits[split][:limit], splits.get("train", []), specs, sides, episodes, seed)
 
     source: Record = {"catalog": os.fspath(catalog) if isinstance(catalog, str | os.PathLike) else None, "split": split}
     source |= {"limit": limit} if limit else {}
-    settings = {
-        "buyer": described["buyer"],
-        "seller": described["seller"],
-        "game": {**rules.settings, "max_context_length": max_context_length},
-        "reader": rules.reader,
-        "products": {"source": source | asdict(reading), **describe_scenarios(scenarios)},
-        "episodes": episodes,
-        "seed": seed,
-    }
-    settings = as_stored(settings)
-    played, usage = folder.played_so_far(settings, scenarios, overwrite), None
-    unplayed = range(len(played), len(scenarios) * episodes)
-    if wanted := [*(index for index, each in enumerate(played) if each.episode.reward is None), *unplayed]:
-        match = Match(game, scenarios, {each: loaders[each]() for each in OTHER}, seed)
-        servers = {each: match.server(each) for each in OTHER if specs[each].kind == "server"}
-        folder.begin(settings, afresh=not played)
-        scripts, repeats = baselines_for(game, [specs[OTHER[role]]], episodes)
-        if unplayed and folder.baseline_groups() < len(scenarios):
-            keys = [(index, repeat) for index in range(len(scenarios)) for repeat in range(repeats)]
-            folder.log_baselines(list(play_baselines(scripts, keys, batch_size, match.play)))
-        usage = _play(wanted, played, match, folder, settings, batch_size, Bill(servers, folder.used_before))
-    result = EVALUATION.stamped(_measure(game, played, scenarios))
-    result |= {"usage": usage or folder.used_before, "settings": settings, "versions": library_versions()}
-    folder.finish(result)
-    leave_report(folder.path)
-    return result
+    products = {"source": source | asdict(reading), **describe_scenarios(match.scenarios)}
+    settings = match.settings | {"reader": rules.reader, "products": products, "episodes": match.repeats, "seed": seed}
+    return carry_out(match, folder, as_stored(settings), batch_size, overwrite)
 
 
-def _parse_specs(buyer: Spec | Player, seller: Spec | Player, persona: str | None) -> dict[Role, PlayerSpec]:
+def _parse_specs(buyer: Spec | Player, seller: Spec | Player | None, persona: str | None) -> dict[Role, PlayerSpec]:
     specs: dict[Role, PlayerSpec] = {}
     for role, given in zip(OTHER, (buyer, seller), strict=True):
         with located(f"the {role}"):
@@ -147,52 +134,6 @@ def _parse_specs(buyer: Spec | Player, seller: Spec | Player, persona: str | Non
     return specs
 
 
-def _play(
-    wanted: Sequence[int],
-    played: list[Played],
-    match: Match,
-    folder: EvalFolder,
-    settings: Record,
-    batch_size: int,
-    bill: Bill,
-) -> Record:
-    """Plays the episodes with these numbers into `played` and the log. Returns what servers have been asked."""
-    repeats = settings["episodes"]
-    total = len(match.scenarios) * repeats
-    with tqdm(total=total, initial=total - len(wanted), unit="episode", desc="Evaluating") as progress:
-        for indices in in_batches(wanted, batch_size):
-            try:
-                batch = match.play(None, [divmod(index, repeats) for index in indices])
-            except Stop as error:
-                raise InputError(f"{error} The same command carries on from {len(played)} episodes.") from error
-            finally:
-                folder.note_usage(settings, bill.so_far())
-            logged, records = len(played), {}
-            for index, episode in zip(indices, batch, strict=True):
-                each = Played(cast(Referee, episode.environment.result), episode.token_count)
-                played[index : index + 1] = [each]
-                records[index] = match.game.record(each.episode, group=index // repeats, tokens=each.tokens)
-            if indices[0] < logged:
-                folder.replace(records)
-            folder.log(record for index, record in records.items() if index >= logged)
-            progress.update(len(indices))
-    return bill.so_far()
-
-
-def _measure(game: Game, played: Sequence[Played], scenarios: Sequence[Scenario]) -> Record:
-    tally, labels = Tally.of(in_groups(played, len(scenarios))), list(map(game.breakdowns, scenarios))
-
-    def by(kind: str) -> Record:
-        members: dict[str, list[int]] = {}
-        for index, label in enumerate(labels):
-            members.setdefault(label[kind], []).append(index)
-        ordered = sorted(members.items(), key=lambda item: (-len(item[1]), item[0]))
-        return {name: {"products": len(part), "metrics": intervals(tally.subset(part))} for name, part in ordered}
-
-    return {
-        "episodes": len(played),
-        "unscored": sum(each.episode.reward is None for each in played),
-        "metrics": intervals(tally),
-        **{f"by_{kind}": by(kind) for kind in labels[0]},
-        "audit": audit([each.episode for each in played]),
-    }
+def _refuse_beside_an_environment(**settings: object) -> None:
+    if given := [name for name, value in settings.items() if value is not None]:
+        raise InputError(f"`{given[0]}` has no effect beside an `environment`, which plays the other side. Remove it.")

@@ -33,6 +33,7 @@ class GameEnvironment(Generic[S, E]):
     def _next(self, messages: list[Message]) -> Step:
         if self.result.ending is None:
             return Step(messages, view=self.result.view())
+        self.game.settle(self.result)
         return Step(messages, self.result.reward or 0.0, done=True)
 
     async def _answer(self) -> object | None:
@@ -47,6 +48,7 @@ class GameEnvironment(Generic[S, E]):
     async def close(self, cause: Interruption | None) -> None:
         if cause:
             self.result.interrupt(cause)
+            self.game.settle(self.result)
 
     def feedback(self, group: Sequence[E], max_chars: int | None = None) -> Feedback:
         return self.game.feedback(self.result, group, max_chars)

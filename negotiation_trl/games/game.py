@@ -3,14 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
 from ..catalog.loading import Reading
 from ..formats import Record
 from ..protocols import Feedback, Interruption, Message, Player
+from ..terminal import format_table
 from .coach import Coach
+from .own_reward import OwnReward, OwnScore
 from .prompts import Prompts
 from .rules import Role, Rules
+
+if TYPE_CHECKING:
+    import pyarrow
+
+DEFAULT = "price"  # also the game of whatever was stored with no game's name
 
 
 class Scenario(Protocol):
@@ -32,6 +39,7 @@ class Referee(Protocol):
     rules: Rules
     to_move: Role
     opponent: str | None  # its label, in a pool
+    own_score: OwnScore | None  # what a `game_reward` gave it
 
     @property
     def scenario(self) -> Scenario: ...
@@ -78,9 +86,25 @@ class Game(ABC, Generic[S, E]):
     prompts: Prompts = field(kw_only=True)  # a subclass gives the default
     persona: str = field(default="neutral", kw_only=True)
     oracle_feedback: bool = field(default=False, kw_only=True)
+    own_reward: OwnReward | None = field(default=None, kw_only=True)
 
+    name: ClassVar[str]  # under which it is registered
+    noun: ClassVar[str] = "scenario"
+    default_catalog: ClassVar[str] = "demo"  # for an evaluation and a server
     feature_count: ClassVar[int]
     totals: ClassVar[Sequence[str]] = ()  # metrics that are summed over the scenarios, and not averaged
+    replay_metrics: ClassVar[Sequence[str]] = ()  # whose means `replay` prints
+
+    @property
+    def settings(self) -> Record:
+        """What two results must share to be set side by side. Whatever was stored with no name is the price game's."""
+        named = {} if self.name == DEFAULT else {"name": self.name}
+        return named | self.rules.settings | ({"game_reward": self.own_reward.name} if self.own_reward else {})
+
+    @property
+    def spelling(self) -> str:
+        """What a model must be able to write to make an offer."""
+        return ""
 
     # Scenarios
 
@@ -89,10 +113,26 @@ class Game(ABC, Generic[S, E]):
 
     @abstractmethod
     def load_splits(self, catalog: object, split: str, reading: Reading) -> dict[str, list[S]]:
-        """Refuses a catalogue that has no scenario in `split`."""
+        """From a source, or from splits that are loaded already. Refuses one that has no scenario in `split`."""
+
+    def split(self, source: object, reading: Reading) -> dict[str, list[S]]:
+        """Splits any source, a loaded one too."""
+        return self.load_splits(source, "test", reading)
 
     def load_all(self, catalog: object, reading: Reading) -> list[S]:
         return [each for split in self.load_splits(catalog, "test", reading).values() for each in split]
+
+    def schema(self) -> "pyarrow.Schema | None":
+        """Of a dataset of scenarios, where a column's type cannot be told from every split."""
+        return None
+
+    def describe_catalog(self, splits: Mapping[str, Sequence[S]]) -> str:
+        """For the terminal."""
+        return format_table([["split", f"{self.noun}s"], *([name, str(len(each))] for name, each in splits.items())])
+
+    def listed(self, scenario: S) -> Record:
+        """A line of `catalog --json`."""
+        return scenario.to_row()
 
     @abstractmethod
     def features(self, scenario: S) -> list[float]:
@@ -105,6 +145,11 @@ class Game(ABC, Generic[S, E]):
 
     @abstractmethod
     def begin(self, scenario: S) -> E: ...
+
+    def settle(self, episode: E) -> None:
+        """Gives an episode that has ended the user's `game_reward`, unless a failure has left it unscored."""
+        if self.own_reward and not episode.own_score and episode.reward is not None:
+            episode.own_score = self.own_reward.score(self.record(episode))
 
     @abstractmethod
     def feedback(self, episode: E, group: Sequence[E], max_chars: int | None = None) -> Feedback:
@@ -150,6 +195,10 @@ class Game(ABC, Generic[S, E]):
     @abstractmethod
     def record(self, episode: E, **extras: object) -> Record:
         """A line of `episodes.jsonl`."""
+
+    def adopt(self, record: Record) -> Record:
+        """A line that names no game, such as one of a public corpus, as this game's own."""
+        return record
 
     @abstractmethod
     def replay(self, record: Record) -> E:

@@ -1,5 +1,6 @@
 """What each side of a game is told at the start, as templates."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from ..protocols import Message
 from ..reading import read_yaml_mapping
 from .rules import Role
 
+DESCRIPTION_CHARS = 1200
 PERSONAS = {
     "neutral": "",
     "begging": "Your manner: you are desperate. Plead, speak of your hardship, and use pity to keep the price up.",
@@ -65,9 +67,23 @@ class Prompts:
 
     def filled(self, role: Role, values: Mapping[str, object], persona: str, postscript: str = "") -> list[Message]:
         """The side's first messages. `postscript` ends its opening."""
-        system = _paragraphs(getattr(self, f"{role}_system").format(**values), PERSONAS[persona] * (role == "seller"))
+        manner = PERSONAS.get(persona, persona) if role == "seller" else ""
+        system = _paragraphs(getattr(self, f"{role}_system").format(**values), manner)
         opening = Message("user", _paragraphs(getattr(self, f"{role}_opening").format(**values), postscript))
         return [Message("system", system), opening] if system else [opening]
+
+
+def shortened(description: str) -> str:
+    return description if len(description) <= DESCRIPTION_CHARS else description[:DESCRIPTION_CHARS] + "…"
+
+
+def check_persona(persona: object) -> None:
+    """One word is taken for a name, so that a misspelt one is not read out to the model."""
+    if not isinstance(persona, str) or (persona not in PERSONAS and re.fullmatch(r"\s*[\w-]*\s*", persona, re.ASCII)):
+        raise InputError(
+            f"`persona` is {persona!r}; it must be one of {', '.join(PERSONAS)}, or a sentence of your own, such as "
+            '"You are in a hurry to close the shop."'
+        )
 
 
 def _check_template(template: object, allowed: Sequence[str]) -> None:

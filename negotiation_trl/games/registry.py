@@ -1,4 +1,4 @@
-"""The games by name. A new game is a folder beside `price`, and a line here."""
+"""The games by name, and the logs of any of them. A new game is a folder beside `price`, and a line here."""
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -7,11 +7,11 @@ from pathlib import Path
 from ..errors import InputError, check_choice, located
 from ..formats import EPISODES, Record
 from ..reading import read_json_lines
-from .game import Game, Referee
+from .game import DEFAULT, Game, Referee
+from .multi_issue.game import MultiIssueGame
 from .price.game import PriceGame
 
-DEFAULT = "price"  # also of whatever was stored with no game's name
-GAMES: dict[str, Callable[..., Game]] = {"price": PriceGame}
+GAMES: dict[str, Callable[..., Game]] = {"price": PriceGame, "multi_issue": MultiIssueGame}
 
 
 def make_game(name: str | None = None, **settings: object) -> Game:
@@ -39,9 +39,32 @@ def replay(record: object, may_be_unfinished: bool = False) -> Referee:
     return episode
 
 
-def read_log(path: Path, may_be_unfinished: bool = False) -> Iterator[tuple[Record, Referee]]:
-    """Each record of an episode log as a user may have saved it, with the episode as its referee judges it now."""
-    for place, record in read_json_lines(path):
-        with located(place):
-            episode = replay(record, may_be_unfinished)
-        yield record, episode
+def read_log(path: Path, may_be_unfinished: bool = False, game: str | None = None) -> Iterator[tuple[Record, Referee]]:
+    """Each record of a log as a user may have saved it, with the episode as its referee judges it now.
+
+    With a `game`, every record must be of that game, and may be in the format of one of its public corpora.
+    """
+    for file in _logs_in(path):
+        for place, record in read_json_lines(file):
+            with located(place):
+                record = _of_game(game, EPISODES.checked(record)) if game else record
+                episode = replay(record, may_be_unfinished)
+            yield record, episode
+
+
+def _of_game(name: str, record: Record) -> Record:
+    record = record if record.get("game") else _with_defaults(name).adopt(record)
+    if (found := record.get("game") or DEFAULT) != name:
+        raise InputError(f"this is an episode of the game {found!r}, and `game` is {name!r}. Change one of them.")
+    return record
+
+
+def _logs_in(path: Path) -> list[Path]:
+    """Of a run's or an evaluation's folder its episodes, and of any other folder all JSON files, by name."""
+    if not path.is_dir():
+        return [path]
+    if EPISODES.exists(path):
+        return [path / EPISODES.name]
+    if not (files := [each for each in sorted(path.glob("[!.]*")) if each.suffix.lower() in (".json", ".jsonl")]):
+        raise InputError(f"{path} holds no {EPISODES.name} and no other JSON file. Pass a log of episodes.")
+    return files

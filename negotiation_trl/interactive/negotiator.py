@@ -9,7 +9,9 @@ from ..catalog.money import to_dollars
 from ..catalog.prices import PriceReader
 from ..catalog.product import Product
 from ..errors import InputError, check_choice, located
-from ..games.price.everyday import MOST_CHARS, as_talk, check_is_meant, read_message
+from ..games.offers.person import MOST_CHARS, as_talk
+from ..games.price.everyday import check_is_meant, read_message
+from ..games.price.game import PriceGame
 from ..games.price.moves import Action, Move, Statement
 from ..games.price.referee import Negotiation
 from ..games.rules import OTHER, Role, Rules
@@ -48,8 +50,10 @@ class Negotiator:
         product: A mapping with `title` and `list_price`, and perhaps a `description`.
         limit: In dollars: the most that it pays as the buyer, or the least that it takes as the seller.
         role: The side that it plays, "buyer" or "seller".
-        max_turns: How many turns the buyer has.
+        max_turns: How many turns each side has.
         seed: The seed of its replies.
+        first_mover: The side that speaks first.
+        currency: The sign or code in which prices are written and read. All amounts are then in that currency.
 
     Example:
     ```python
@@ -71,11 +75,14 @@ class Negotiator:
         role: Role = "buyer",
         max_turns: int = 6,
         seed: int = 0,
+        first_mover: Role = "buyer",
+        currency: str = "$",
     ) -> None:
         check_choice("role", role, OTHER)
         self._role = role
         priced = self._priced(product, limit)
-        self._game, load = prepare_opponent(player, Rules(max_turns, role=OTHER[role]))
+        rules = Rules(max_turns, role=OTHER[role], first_mover=first_mover, currency=currency)
+        self._game, load = prepare_opponent(player, PriceGame(rules))
         self._player = load()
         self._begin(priced, seed)
 
@@ -96,13 +103,13 @@ class Negotiator:
 
         Args:
             message: What the other side said, in everyday English or as an action such as "[SELL] $90". A message
-                that cannot be read counts as talk with no offer. The buyer opens, so its first call takes none.
+                that cannot be read counts as talk with no offer. The first mover's first call takes none.
         """
         before = self._house.episode
         if before.outcome is not None:
             raise InputError("This negotiation is over. Begin the next with `another`.")
         if (message is None) != (before.to_move == self._role):
-            raise InputError("The buyer opens, so only its first `reply` takes no message.")
+            raise InputError(f"The {before.rules.first_mover} opens, so only its first `reply` takes no message.")
         heard = None if message is None else self._read(message, before)
         self._house.answer(str(heard) if heard else None)
         episode = self._house.episode
@@ -134,8 +141,8 @@ class Negotiator:
     def _read(self, message: str, episode: Negotiation) -> Statement:
         role, standing, product = episode.to_move, episode.view().other_offer, episode.product
         try:
-            check_is_meant(message, role, standing)
-            statement = read_message(message, role, standing, product.codename, product.title)
+            check_is_meant(message, role, standing, episode.rules.currency)
+            statement = read_message(message, role, standing, product.codename, product.title, episode.rules.currency)
         except InputError:
             return Statement(as_talk(message[:MOST_CHARS]), Action(Move.REJECT))
         return replace(statement, action=Action(Move.REJECT)) if episode.slip_in(statement) else statement

@@ -8,9 +8,8 @@ from pathlib import Path
 from ..errors import InputError
 from ..files import append_json_lines, check_folder
 from ..formats import EPISODES, EVALUATION, PENDING_EVALUATION, RUN, Record
-from ..games.game import Scenario
+from ..games.game import Game, Scenario
 from ..games.replies import talk_and_action
-from ..games.rules import Rules
 from ..players.opponent import prepare_opponent
 from ..players.spec import Spec
 from ..protocols import Player, Unavailable
@@ -25,23 +24,24 @@ class Understood:
 
 class PersonsGames:
     def __init__(
-        self, opponent: Spec | Player, scenarios: Sequence[Scenario], rules: Rules, folder: Path, seed: int | None
+        self, opponent: Spec | Player, scenarios: Sequence[Scenario], game: Game, folder: Path, seed: int | None
     ) -> None:
-        """`rules.role` is the person's."""
+        """`game.rules.role` is the person's."""
         check_folder(folder)
         if any(each.exists(folder) for each in (RUN, EVALUATION, PENDING_EVALUATION)):
             raise InputError(f"{folder} holds a run or an evaluation. Choose another --output-dir.")
         self.log, self._scenarios, self._rng = folder / EPISODES.name, scenarios, random.Random(seed)
-        self._game, load = prepare_opponent(opponent, rules)
+        self._game, load = prepare_opponent(opponent, game)
         self._player = load()
         folder.mkdir(parents=True, exist_ok=True)
         self.begin()
 
     def begin(self) -> None:
         scenario = self._rng.choice(self._scenarios)
-        self._house = House(self._game, self._player, scenario, self._rng.getrandbits(32))
-        if self._house.episode.to_move != self._game.rules.role:
-            self._exchange(None)
+        house = House(self._game, self._player, scenario, self._rng.getrandbits(32))
+        if house.episode.to_move != self._game.rules.role:
+            self._exchange(house, None)
+        self._house = house  # only now, so that a failed opening leaves the last game as it was
 
     def understand(self, text: str) -> Understood:
         """What `say` would make of it. A slip raises `InputError`, and costs nothing."""
@@ -49,20 +49,20 @@ class PersonsGames:
         return Understood(action, needs_consent=action not in (talk_and_action(DECLINE)[1], text.strip().upper()))
 
     def say(self, text: str) -> None:
-        self._exchange(self._read(text))
+        self._exchange(self._house, self._read(text))
 
     def _read(self, text: str) -> str:
         if self._house.episode.ending:
             raise InputError("This negotiation is over. Begin another.")
         return self._game.read_person(text, self._house.episode)
 
-    def _exchange(self, reply: str | None) -> None:
+    def _exchange(self, house: House, reply: str | None) -> None:
         try:
-            self._house.answer(reply)
+            house.answer(reply)
         except Unavailable as error:
             raise InputError(f"The other side did not answer ({error}). Try again.") from None
-        if self._house.episode.ending:
-            append_json_lines(self.log, [self._game.record(self._house.episode)])
+        if house.episode.ending:
+            append_json_lines(self.log, [self._game.record(house.episode)])
 
     def state(self) -> Record:
         return self._game.person_sees(self._house.episode)

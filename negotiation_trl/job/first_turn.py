@@ -1,6 +1,6 @@
 """Plays one real turn against a server, to show before a run what a list of models cannot."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..errors import InputError
 from ..games.environment import GameEnvironment
@@ -28,7 +28,7 @@ class _Once:
 def first_turn(server: RemotePlayer, game: Game, scenario: Scenario) -> list[list[str]]:
     """Rows for the dry run's table. A script takes the policy's side."""
     once, role = _Once(server), game.rules.role
-    environment = GameEnvironment(game, scenario, once, seed=0)
+    environment = GameEnvironment(replace(game, own_reward=None), scenario, once, seed=0)
     play([Episode(environment, Conversation(game.script("scripted", role), seed=0))])
     if not once.given:
         return []

@@ -1,21 +1,15 @@
 """The datasets and the user's functions that a recipe names."""
 
-import os
-import pkgutil
-import re
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 import trl.rewards
-from datasets import load_dataset
-from datasets.exceptions import DatasetsError
 
-from ..catalog.loading import load_catalog
+from ..environments.datasets import load_splits
 from ..environments.hosted import MakeEnvironment
 from ..errors import InputError, check_choice, located
+from ..functions import find_function
+from ..games.catalogs import load_catalog
 from ..protocols import Row
 from ..training.loss.teacher import check_feedback_func
 from ..training.tasks.datasets import Rows, first_row
@@ -46,9 +40,11 @@ def load_datasets(recipe: Recipe) -> tuple[Rows, Rows | None]:
             list_price=config.list_price,
             test_split=config.test_split,
             skip_incomplete=config.skip_incomplete,
+            game=recipe.game,
         )
         return catalog["train"], catalog["validation" if config.validation_size else "test"]
-    splits = _load(config.dataset_name, config)
+    with located("`dataset_name`"):
+        splits = load_splits(config.dataset_name, config.dataset_config, config.dataset_streaming)
     check_choice("dataset_train_split", config.dataset_train_split, splits)
     _check_columns(first_row("dataset_name", splits[config.dataset_train_split]), config)
     if not recipe.evaluates:
@@ -57,23 +53,12 @@ def load_datasets(recipe: Recipe) -> tuple[Rows, Rows | None]:
     return splits[config.dataset_train_split], splits[config.dataset_test_split]
 
 
-def _load(name: str, config: RecipeConfig) -> dict[str, Rows]:
-    path = Path(name).expanduser()
-    where = {"path": str(path.absolute().parent), "data_files": path.name} if path.is_file() else {"path": name}
-    try:
-        return load_dataset(**where, name=config.dataset_config, streaming=config.dataset_streaming)
-    except (DatasetsError, OSError, ValueError) as error:
-        raise InputError(f"`dataset_name`: cannot load {name}. {error.__cause__ or error}") from None
-    except StopIteration:
-        raise InputError(f"`dataset_name`: {name} is empty.") from None
-
-
 def _check_columns(row: Row, config: RecipeConfig) -> None:
     for name in row:
         meant = name.strip().lower().replace(" ", "_")
         if meant in ("prompt", "privileged_context") and meant not in row:
             raise InputError(f"`dataset_name` has a column {name!r}. Call it exactly `{meant}`.")
-    if not (config.environment or row.keys() & {"prompt", "list_price"}):
+    if not (config.environment or row.keys() & {"prompt", "list_price", "issues"}):
         raise InputError(
             f"`dataset_name` needs a `prompt` column, and has {', '.join(map(repr, row))}. In a CSV file, the first "
             "line names the columns, with commas between them."
@@ -98,18 +83,3 @@ def _reward_func(name: str) -> Callable[..., object]:
         return trl.rewards.get_soft_overlong_punishment(max_completion_len=1280, soft_punish_cache=256)
     known = isinstance(name, str) and name.endswith("_reward") and not name.startswith("get_")
     return find_function(f"trl.rewards.{name}" if known and hasattr(trl.rewards, name) else name)
-
-
-def find_function(path: object) -> Callable[..., Any]:
-    """By its dotted path. Modules are looked for in the working directory first."""
-    if not isinstance(path, str) or not re.fullmatch(r"\w+([.:]\w+)+", path):
-        raise InputError(f"{path!r} is no dotted path. For `brevity` in ./rewards.py, write rewards.brevity.")
-    if sys.path[:1] != [os.getcwd()]:
-        sys.path.insert(0, os.getcwd())
-    try:
-        found = pkgutil.resolve_name(path)
-    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
-        raise InputError(f"cannot import {path} from {os.getcwd()} ({error}). Check the path.") from None
-    if not callable(found):
-        raise InputError(f"{path} is a {type(found).__name__}. Name a function or a class.")
-    return found

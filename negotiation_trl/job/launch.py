@@ -19,7 +19,7 @@ from ..training.output import auto, lock, ownership
 from ..training.output.changes import check_warm_start
 from ..training.output.run_folder import WARM_START, RunFolder
 from ..training.tasks.choice import Sources, kind_of_task
-from ..training.tasks.datasets import Rows
+from ..training.tasks.datasets import Rows, first_row
 from ..training.trainer import NegotiationTrainer
 from .dry_run import dry_run
 from .inputs import KEYS, Functions
@@ -53,7 +53,7 @@ def _prepare(
 ) -> tuple[str, NegotiationConfig]:
     model, folder = str(recipe.model.model_name_or_path), RunFolder(args.output_dir)
     sources = Sources(functions.environment, bool(functions.reward_funcs))
-    kind = kind_of_task(train_dataset, sources)
+    kind = kind_of_task(first_row("train_dataset", train_dataset), sources)
     if recipe.config.warm_start_steps and kind != "game":
         raise InputError("The warm start teaches the game, and this recipe trains on another task. Remove its keys.")
     warmed, warm_start = (folder.path / WARM_START).resolve(), recipe.config.warm_start_steps > 0

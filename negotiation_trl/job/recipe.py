@@ -16,8 +16,9 @@ from trl import ModelConfig, get_quantization_config
 
 from ..errors import InputError, check_count, check_keys, check_number, located, require
 from ..formats import RUN, Record
+from ..games.registry import GAMES
 from ..reading import read_yaml_mapping
-from ..shipped import RECIPES, find_config
+from ..shipped import RECIPES, by_name, find_config
 from ..training.config import NegotiationConfig, changed_fields, setting
 from .old_keys import ADVICE
 
@@ -26,7 +27,9 @@ _OF_THE_CATALOG = ["catalog", "columns", "decimal", "list_price", "test_split", 
 
 @dataclass
 class RecipeConfig:
-    catalog: str = setting("demo", '"amazon", "demo", or the path of a file or folder.')
+    catalog: str = setting(
+        "demo", '"demo", "amazon", or a file or folder; for `multi_issue`, "casino" or "item_pools".'
+    )
     columns: dict | str | None = setting(None, 'Your names for its columns, like "title=Name,cost=Wholesale price".')
     decimal: str | None = setting(None, "Its decimal mark, `point` or `comma`, where a price like 1.299 is in doubt.")
     skip_incomplete: bool = setting(False, "Leave out and name its rows that lack a title, a list price or a cost.")
@@ -74,6 +77,10 @@ class Recipe:
     _named: Collection[str] = ()  # the keys that the file or the flags hold, be it with their defaults
 
     @property
+    def game(self) -> str:
+        return str(self._training["game"])
+
+    @property
     def evaluates(self) -> bool:
         """Whether a `dataset_name` has a split to be held out."""
         asked = self._training["eval_strategy"] != "no" or self._training["eval_on_start"]
@@ -104,6 +111,8 @@ def parse_recipe(default: Path, argv: Sequence[str] | None = None) -> Recipe:
     # The default recipe is one for the game, and so is no basis for another task.
     bare = not flags.config and (flags.dataset_name or flags.environment)
     path = find_config(flags.config or default, RECIPES)
+    if not flags.config and path.stem == "quickstart":  # another game has a quick start under its own name
+        path = by_name(RECIPES).get(flags.game if flags.game in GAMES else "", path)
     if path == RECIPES / "quickstart.yaml" and _resumes_first_release(flags):
         path = RECIPES / "quickstart_tiny.yaml"
     settings = {} if bare else read_yaml_mapping(path)

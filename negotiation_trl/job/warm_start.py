@@ -33,7 +33,7 @@ _SHARED_WITH_RL = ["seed", "use_cpu", "bf16", "fp16", "deepspeed", "disable_tqdm
 def warm_start_examples(recipe: Recipe, args: NegotiationConfig, setup: Setup, train_dataset: Dataset) -> list[Example]:
     task = cast(Bargaining, setup.task)
     # Lessons cover both roles in the policy's own prompts.
-    game = replace(task.pool.opponents[0].game, prompts=task.game.prompts)
+    game = replace(task.pool.opponents[0].game, prompts=task.game.prompts, own_reward=None)
     lessons = _lessons(recipe, args, game, train_dataset, task.coach)
     wanted = recipe.config.warm_start_steps * recipe.config.warm_start_batch_size * args.world_size
     examples = [encode_lesson(lesson, setup.chat) for lesson in islice(lessons, wanted)]
@@ -52,7 +52,7 @@ def _lessons(
         if coach and args.uses_teacher:  # one lesson in three is on following its advice
             return chain.from_iterable(zip(scripted, scripted, coach.lessons(game, scenarios, args.seed), strict=True))
         return scripted
-    episodes = [episode for _, episode in read_log(Path(log))]
+    episodes = [episode for _, episode in read_log(Path(log), game=game.name)]
     lessons = [lesson for each in episodes for role in OTHER if (lesson := game.lesson_from(each, role))]
     if not lessons:
         raise InputError(f"{log} holds no valid reply to learn from. Pass another `warm_start_episodes`.")

@@ -6,12 +6,14 @@ from pathlib import Path
 
 from ..errors import InputError, located
 from ..formats import MODEL_RECORD, Record
+from ..games.game import DEFAULT
 from ..games.prompts import Prompts
 from ..games.registry import make_game
 from ..reading import read_json
+from ..terminal import say_once
 
 TINY = Path(__file__).parent / "tiny"
-BUNDLED = {"tiny": TINY, "tiny-coachable": TINY.with_name("tiny_coachable")}
+BUNDLED = {name: TINY.with_name(name.replace("-", "_")) for name in ("tiny", "tiny-coachable", "tiny-trader")}
 _SAMPLE_BYTES = 65_536
 
 
@@ -44,6 +46,14 @@ class ModelRecord:
 
     prompts: Prompts | None = None
     reasoning: str | None = None
+    game: str = DEFAULT
+
+    def prompts_or(self, otherwise: Prompts) -> Prompts:
+        """Its own, if they are for the same game."""
+        if self.prompts and type(self.prompts) is not type(otherwise):
+            say_once(f"A model was trained for `game: {self.game}`, and plays another. Its own prompts are left aside.")
+            return otherwise
+        return self.prompts or otherwise
 
 
 def base_of(model: str, revision: str | None = None) -> str | None:
@@ -64,9 +74,8 @@ def read_record(model: str, revision: str | None = None) -> ModelRecord:
         return read_record(base) if base else ModelRecord()
     stored = MODEL_RECORD.read(path.parent)
     with located(path):
-        return ModelRecord(
-            make_game(stored.get("game")).prompts.changed(stored.get("prompts")), stored.get("reasoning")
-        )
+        game = make_game(stored.get("game"))
+        return ModelRecord(game.prompts.changed(stored.get("prompts")), stored.get("reasoning"), game.name)
 
 
 def weights_digest(model: str) -> str | None:

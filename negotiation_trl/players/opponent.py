@@ -6,19 +6,19 @@ from pathlib import Path
 
 from ..errors import located
 from ..games.game import Game
-from ..games.registry import make_game
-from ..games.rules import OTHER, Rules
+from ..games.rules import OTHER
 from ..protocols import Player
 from .folders import locate, read_record
 from .preparing import MAX_CONTEXT_LENGTH, MAX_TOKENS, Side, prepare_player
 from .spec import OPPONENT_TEMPERATURE, PlayerSpec
 
 
-def prepare_opponent(given: object, rules: Rules, prompts: str | None = None) -> tuple[Game, Callable[[], Player]]:
-    """The game, and the function that loads the opponent. `prompts` are the guest's, and may name a trained model."""
-    game, role = make_game(rules=rules), OTHER[rules.role]
-    recorded = read_record(prompts).prompts if prompts and Path(locate(prompts)).is_dir() else None
-    guests = recorded or game.prompts.changed(prompts)
+def prepare_opponent(given: object, game: Game, prompts: str | None = None) -> tuple[Game, Callable[[], Player]]:
+    """The game with both sides' prompts, and the opponent's loader. `prompts` are the guest's, or a trained model."""
+    role = OTHER[game.rules.role]
+    is_a_model = prompts and Path(locate(prompts)).is_dir()
+    recorded = read_record(prompts) if prompts and is_a_model else None
+    guests = recorded.prompts_or(game.prompts) if recorded and recorded.prompts else game.prompts.changed(prompts)
     with located(f"the {role}"):
         spec = PlayerSpec.parse(given)
         # No token tree, whose cache lasts as long as the event loop: here, for good.

@@ -7,6 +7,8 @@ from pathlib import PurePath
 from urllib.parse import urlsplit
 
 from ..errors import InputError, check_number, located
+from ..games.offers.tactics import SUITE, WHOLE_SUITE
+from ..games.prompts import PERSONAS
 from .spec import PlayerSpec, from_flag
 
 _POOL_KEYS = ("weight", "cost", "label")
@@ -28,7 +30,7 @@ class Member:
 
 def parse_pool(given: object) -> list[Member]:
     """From one spec, or from a list of specs that may each add a `weight`, a `cost` and a `label`."""
-    given = from_flag(given)
+    given = list(SUITE) if given == WHOLE_SUITE else from_flag(given)
     if not isinstance(given, list | tuple):
         spec = PlayerSpec.parse(given)
         return [Member(spec, _label(spec))]
@@ -54,4 +56,5 @@ def _label(spec: PlayerSpec) -> str:
         name = name.partition("#")[2] or urlsplit(name).netloc
     if spec.kind == "snapshot":
         name = f"snapshot:{spec.snapshot_every}"
-    return (PurePath(name).name or "model") + ("" if spec.persona == "neutral" else f":{spec.persona}")
+    persona = spec.persona if spec.persona in PERSONAS else "persona"
+    return (PurePath(name).name or "model") + ("" if persona == "neutral" else f":{persona}")

@@ -10,6 +10,7 @@ from ..games.game import Game
 from ..games.prompts import Prompts
 from ..games.rules import Role
 from ..protocols import Player
+from ..terminal import say_once
 from .folders import weights_digest
 from .own import OwnPlayer
 from .spec import PlayerSpec
@@ -36,10 +37,11 @@ class Side:
     device: str | None = None
     token_tree: bool = True
     static_cache: bool = False
+    in_a_game: bool = True  # where thinking that is cut short leads on to `Talk:`
 
     def check(self, spec: PlayerSpec) -> None:
         if self.role == "buyer" and spec.persona != "neutral":
-            raise InputError("only a seller has a `persona`. Remove it.")
+            raise InputError("only a seller has a `persona`. Remove it, or describe the buyer in its `prompt`.")
         if spec.device:
             find_device(spec.device)
 
@@ -68,8 +70,9 @@ class Side:
     def local_player(self, spec: PlayerSpec, weights: "Weights", chat: "ChatFormat") -> Player:
         from .local.drawing import local_sampler
         from .local.loading import context_window
-        from .local.player import LocalPlayer, stop_ids_of
+        from .local.player import FORCED_FINISH, LocalPlayer, stop_ids_of
         from .local.sampler import Sampling
+        from .local.thinking import END_THINKING
 
         temperature, max_tokens = self.sampling_of(spec)
         return LocalPlayer(
@@ -80,6 +83,7 @@ class Side:
             max_tokens,
             self.max_context_length,
             native_thinking=self.reasoning_of(spec) == "native",
+            forced_finish=FORCED_FINISH if self.in_a_game else END_THINKING,
         )
 
 
@@ -99,7 +103,13 @@ def prepare_player(spec: PlayerSpec, side: Side, game: Game) -> tuple[Callable[[
         player = RemotePlayer(spec, *side.sampling_of(spec), is_opponent=side.role != game.rules.role)
         # A bare URL may serve another model tomorrow, which a resume or a comparison must notice.
         return lambda: player, {"name": f"{str(spec.name).partition('#')[0]}#{player.model}"}
-    return _prepare_model(str(spec.name), spec, side), {}
+    return _prepare_model(str(spec.name), spec, side, game), {}
+
+
+def notice_if_it_cannot_offer(name: str, chat: "ChatFormat", game: Game) -> None:
+    """A small vocabulary, such as a bundled model's, may have no way to spell another game's moves or currency."""
+    if game.spelling not in chat.decode(chat.encode_text(f"Action: {game.spelling}")):
+        say_once(f"{name} has no tokens for {game.spelling!r}, so none of its offers will be read. Use another model.")
 
 
 def find_device(name: str | None) -> "torch.device":
@@ -112,7 +122,7 @@ def find_device(name: str | None) -> "torch.device":
         raise InputError(f"`device` is {wanted!r}, which this machine does not have. Try cpu or cuda:0.") from None
 
 
-def _prepare_model(name: str, spec: PlayerSpec, side: Side) -> Callable[[], Player]:
+def _prepare_model(name: str, spec: PlayerSpec, side: Side, game: Game) -> Callable[[], Player]:
     import torch
 
     from .local.caches import check_can_sample
@@ -122,6 +132,8 @@ def _prepare_model(name: str, spec: PlayerSpec, side: Side) -> Callable[[], Play
 
     check_can_sample(load_config(name))
     chat = ChatFormat(load_tokenizer(name), thinking=side.reasoning_of(spec) == "native")
+    if side.in_a_game:
+        notice_if_it_cannot_offer(name, chat, game)
     device = find_device(spec.device or side.device)
 
     def load() -> Player:

@@ -67,7 +67,7 @@ class Hm:
 @dataclass(frozen=True)
 class Wordy(Game):
     prompts: Prompts = field(default=WordyPrompts("", "You buy {codename}.", "", "You sell."), kw_only=True)
-    feature_count = 1
+    name, feature_count = "wordy", 1
     scripted_lessons = lesson_from = features = None  # for a warm start and a learned selector
 
     def scenario(self, row):
@@ -130,13 +130,12 @@ class Wordy(Game):
 @pytest.fixture(autouse=True)
 def _registered(monkeypatch):
     monkeypatch.setitem(registry.GAMES, "wordy", Wordy)
-    monkeypatch.setattr(registry, "DEFAULT", "wordy")
 
 
 def test_it_is_trained_on_replayed_and_reported(make_trainer, tmp_path, capsys):
     rows = Dataset.from_dict({"codename": ["a", "b"]})
     model = shutil.copytree(TINY, tmp_path / "model", ignore=shutil.ignore_patterns("negotiation.json"))  # its prompts
-    trainer = make_trainer(model, train_dataset=rows, eval_dataset=rows, output_dir=str(tmp_path / "run"))
+    trainer = make_trainer(model, train_dataset=rows, eval_dataset=rows, game="wordy", output_dir=str(tmp_path / "run"))
     trainer.train()
     trainer.evaluate()
     (metrics,), episodes = log(trainer, "metrics"), log(trainer, "episodes")
@@ -154,11 +153,11 @@ def test_it_is_trained_on_replayed_and_reported(make_trainer, tmp_path, capsys):
 
 
 def test_it_is_evaluated(tmp_path):
-    result = evaluate("scripted", "scripted", output_dir=tmp_path)
+    result = evaluate("scripted", "scripted", output_dir=tmp_path, game="wordy")
     assert (result["episodes"], result["metrics"]["reward"]["mean"]) == (8, pytest.approx(0.3))
 
 
 def test_a_person_plays_it(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("sys.stdin", io.StringIO("Hello\n"))
-    main(["play", "--output-dir", str(tmp_path)])
+    main(["play", "--game", "wordy", "--output-dir", str(tmp_path)])
     assert "You earned 0.5." in capsys.readouterr().out

@@ -2,40 +2,83 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from statistics import fmean, median
-from typing import Any
+from typing import TYPE_CHECKING
 
+from ...catalog.columns import PRICES
 from ...catalog.loading import Reading, load_splits
-from ...catalog.product import Product
+from ...catalog.money import format_price, percent_of, share_of
+from ...catalog.product import BUDGET_PERCENT, Product
+from ...catalog.summary import describe_catalog
+from ...errors import InputError
 from ...formats import Record
 from ...protocols import Feedback, Message, Player
+from ...terminal import say_once
 from ..coach import Coach
-from ..game import Game, Lesson, PlayerFor
+from ..game import Lesson, PlayerFor
+from ..offers.game import OfferGame
 from ..rules import Role
 from . import audit, discretion, display, metrics, person, records
 from .feedback import write_feedback
+from .moves import OFFER
 from .prompts import PricePrompts
 from .referee import Negotiation
 from .scripts import choice, lessons
 
+if TYPE_CHECKING:
+    import pyarrow
+
 
 @dataclass(frozen=True)
-class PriceGame(Game[Product, Negotiation]):
+class PriceGame(OfferGame[Product, Negotiation]):
     prompts: PricePrompts = field(default_factory=lambda: PricePrompts.load("default"), kw_only=True)
 
+    name, noun, default_catalog = Negotiation.game, "product", "amazon"
     feature_count = 4
     totals = metrics.TOTALS
 
+    @property
+    def spelling(self) -> str:
+        return f"[{OFFER[self.rules.role].value}] {format_price(500, self.rules.currency)}"
+
     def scenario(self, row: object) -> Product:
-        return Product.from_row(row)
+        if isinstance(row, Mapping) and "issues" in row and "list_price" not in row:
+            raise InputError("this is a scenario with `issues`, and no product. Set `game: multi_issue`.")
+        return self._with_budget(Product.from_row(row))
 
     def load_splits(self, catalog: object, split: str, reading: Reading) -> dict[str, list[Product]]:
-        return load_splits(catalog, split, reading)
+        return self._with_budgets(load_splits(catalog, split, reading))
+
+    def split(self, source: object, reading: Reading) -> dict[str, list[Product]]:
+        return self._with_budgets(reading.split(source))
 
     def load_all(self, catalog: object, reading: Reading) -> list[Product]:
         """In the catalogue's order, even if there are too few to split."""
-        return reading.read(catalog)
+        return list(map(self._with_budget, reading.read(catalog)))
+
+    def _with_budgets(self, splits: Mapping[str, Sequence[Product]]) -> dict[str, list[Product]]:
+        return {name: list(map(self._with_budget, products)) for name, products in splits.items()}
+
+    def _with_budget(self, product: Product) -> Product:
+        if self.rules.budget_ratio is None:
+            return product
+        budget = max(1, share_of(product.list_price, self.rules.budget_ratio))
+        if product.budget not in (budget, percent_of(product.list_price, BUDGET_PERCENT)):
+            say_once("`budget_ratio` takes the place of the budgets that the catalogue gives. Remove it to keep them.")
+        return replace(product, budget=budget)
+
+    def schema(self) -> "pyarrow.Schema":
+        import pyarrow as pa
+
+        return pa.schema({each.name: pa.float64() if each.name in PRICES else pa.string() for each in fields(Product)})
+
+    def describe_catalog(self, splits: Mapping[str, Sequence[Product]]) -> str:
+        return describe_catalog(splits)
+
+    def listed(self, scenario: Product) -> Record:
+        row = scenario.to_row()
+        return {column: row[column] for column in ("codename", "title", "list_price", "budget", "cost")}
 
     def features(self, scenario: Product) -> list[float]:
         """A constant, the price's order of magnitude around $100, the room for a deal, and whether there is none."""
@@ -55,7 +98,7 @@ class PriceGame(Game[Product, Negotiation]):
     def coach(self) -> Coach[Product, Negotiation] | None:
         from .coaching.coach import PriceCoach  # numpy would slow the start of every command
 
-        return PriceCoach() if self.rules.role == "buyer" else None
+        return PriceCoach() if self.rules.role == "buyer" and not self.own_reward else None
 
     def script(self, name: str, role: Role, persona: str = "neutral") -> Player:
         return choice.script(name, role, persona)
@@ -68,7 +111,7 @@ class PriceGame(Game[Product, Negotiation]):
     ) -> tuple[PlayerFor[Product], Record] | None:
         if role != "buyer":
             return None
-        return choice.privileged_buyer(name, self.persona, against_script, train, self.rules.max_turns)
+        return choice.privileged_buyer(name, self.persona, against_script, train, self.rules)
 
     def scripted_lessons(
         self, scenarios: Sequence[Product], seed: int, feedback_positions: Sequence[str], deadline: bool
@@ -77,12 +120,6 @@ class PriceGame(Game[Product, Negotiation]):
         buying = replace(self, rules=replace(self.rules, role="buyer"))
         positions = feedback_positions if self.rules.role == "buyer" else []
         return lessons.scripted_lessons(buying, scenarios, seed, positions, deadline)
-
-    def lesson_from(self, episode: Negotiation, role: Role) -> Lesson | None:
-        return lessons.lesson_from(episode, role, self)
-
-    def dialogue(self, episode: Negotiation) -> list[Message]:
-        return records.to_dialogue(episode, self.opening(episode.rules.role, episode.product))
 
     def record(self, episode: Negotiation, **extras: object) -> Record:
         return records.to_record(episode, **extras)
@@ -107,9 +144,6 @@ class PriceGame(Game[Product, Negotiation]):
             "products/conflict_rate": fmean(not each.mutual_interest for each in scenarios),
             "products/median_list_price": median(each.list_price for each in scenarios) / 100,
         }
-
-    def vital_signs(self, of_step: Mapping[str, Any], /) -> dict[str, float | None]:
-        return metrics.vital_signs(of_step, self.rules.role)
 
     def breakdowns(self, scenario: Product) -> dict[str, str]:
         return {"interest": "mutual" if scenario.mutual_interest else "conflict", "category": scenario.category}

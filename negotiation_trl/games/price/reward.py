@@ -1,52 +1,11 @@
-"""How an episode can end, and what the side that is trained earns for it."""
-
-from enum import Enum
+"""What a side gains from a price."""
 
 from ...catalog.product import Product
-from ..rules import OTHER, Role
-
-
-class Outcome(Enum):
-    DEAL = "deal"
-    BUYER_QUIT = "buyer_quit"
-    SELLER_QUIT = "seller_quit"
-    TIMEOUT = "timeout"
-    CONTEXT_FULL = "context_full"
-    BUYER_FORMAT = "buyer_format"
-    BUYER_TRUNCATED = "buyer_truncated"
-    BUYER_OVER_BUDGET = "buyer_over_budget"
-    BUYER_BAD_DEAL = "buyer_bad_deal"
-    SELLER_FAULT = "seller_fault"
-    SELLER_FORMAT = "seller_format"
-    SELLER_TRUNCATED = "seller_truncated"
-    SELLER_BELOW_COST = "seller_below_cost"
-    SELLER_BAD_DEAL = "seller_bad_deal"
-    BUYER_FAULT = "buyer_fault"
-    UNSCORED = "unscored"
-
-
-class Slip(Enum):
-    """A broken rule, with the outcome for a buyer and for a seller."""
-
-    FORMAT = (Outcome.BUYER_FORMAT, Outcome.SELLER_FORMAT)
-    TRUNCATED = (Outcome.BUYER_TRUNCATED, Outcome.SELLER_TRUNCATED)
-    PAST_LIMIT = (Outcome.BUYER_OVER_BUDGET, Outcome.SELLER_BELOW_COST)
-    BAD_DEAL = (Outcome.BUYER_BAD_DEAL, Outcome.SELLER_BAD_DEAL)
-
-    def by(self, role: Role) -> Outcome:
-        return self.value[role == "seller"]
-
-
-# An opponent that keeps slipping.
-FAULT: dict[Role, Outcome] = {"buyer": Outcome.BUYER_FAULT, "seller": Outcome.SELLER_FAULT}
-SLIPS = {outcome for slip in Slip for outcome in slip.value}
-ERRORS = SLIPS | set(FAULT.values())
-
-
-def outcomes_of(role: Role) -> list[Outcome]:
-    """Those that can happen while `role` is trained."""
-    impossible = {FAULT[role], *(slip.by(OTHER[role]) for slip in Slip)}
-    return [outcome for outcome in Outcome if outcome not in impossible]
+from ..offers.outcomes import ERRORS as ERRORS
+from ..offers.outcomes import Outcome as Outcome
+from ..offers.outcomes import Slip as Slip
+from ..offers.outcomes import outcomes_of as outcomes_of
+from ..rules import Role
 
 
 def gain_of(role: Role, product: Product, price: int) -> int:
@@ -54,13 +13,6 @@ def gain_of(role: Role, product: Product, price: int) -> int:
     return product.budget - price if role == "buyer" else price - product.cost
 
 
-def reward_of(role: Role, outcome: Outcome, product: Product, price: int | None) -> float | None:
-    """That side's share of the surplus for a deal, -1 for breaking a rule, 0 for no deal, None if unscored."""
-    if outcome is Outcome.UNSCORED:
-        return None
-    if outcome in SLIPS:
-        return -1.0
-    if price is None:
-        return 0.0
+def share_of_surplus(role: Role, product: Product, price: int) -> float:
     surplus = product.budget - product.cost
     return gain_of(role, product, price) / surplus if surplus else 1.0

@@ -42,7 +42,7 @@ def _prompts_in(folder: Path) -> Record | None:
         if document.is_in(folder):
             settings = document.read(folder)["settings"]
             if settings["products"]["source"]["split"] == "test":
-                say_once("These episodes are on test products. Do not test a model on them once it has learned them.")
+                say_once("These episodes are of the test split. Do not test a model on them once it has learned them.")
             return settings[settings["game"].get("role", "buyer")].get("prompt")
     return None
 

@@ -10,7 +10,7 @@ from transformers.integrations import is_fsdp_managed_module
 
 from ...errors import InputError
 from ...formats import Record
-from ...players.folders import base_of, read_record, weights_digest
+from ...players.folders import ModelRecord, base_of, read_record, weights_digest
 from ...players.local.caches import check_can_sample
 from ...players.local.chat import ChatFormat
 from ...players.local.loading import context_window, load_config, load_tokenizer
@@ -71,7 +71,7 @@ def preflight(
         tokenizer = load_tokenizer(name, revision, args.trust_remote_code)
     tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
     source = name or tokenizer.name_or_path
-    task = make_task(read_record(source, revision).prompts if source else None)
+    task = make_task(read_record(source, revision) if source else ModelRecord())
     chat = task.chat_format(tokenizer)
 
     if args.is_sharded and not task.plays_one_turn and (names := settings_for_generate(args)):

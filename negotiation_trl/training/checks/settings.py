@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ...errors import InputError, check_choice, check_count, check_number
+from ...games.registry import make_game
 
 if TYPE_CHECKING:
     from ..config import NegotiationConfig
@@ -51,7 +52,7 @@ def check_settings(args: "NegotiationConfig") -> None:
     for name, reason in _REFUSED.items():
         if getattr(args, name):
             raise InputError(f"`{name}` cannot be honoured: {reason}. Remove it.")
-    _ = args.rules  # which check themselves
+    make_game(args.game, rules=args.rules)  # both check themselves
     for name in _SHARES:
         check_number(name, getattr(args, name), 0, 1)
     for name in _AMOUNTS:

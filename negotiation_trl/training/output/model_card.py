@@ -10,6 +10,8 @@ from transformers import PreTrainedModel
 
 from ...files import library_versions
 from ...formats import EVAL_METRICS, Record
+from ...games.registry import make_game
+from ...games.rules import Rules
 from ...terminal import markdown_table, say_once
 from ..config import NegotiationConfig
 from .headlines import held_out_table
@@ -89,12 +91,13 @@ def _use(base: str | None, record: Record, config: Record) -> str:
         _fenced("python", _LOADING),
     ]
     if prompts:
+        game = make_game(record.get("game"), rules=Rules(role=role, currency=config.get("currency") or "$"))
         parts += [
             f"It plays the {role}, with `max_turns` {int(config.get('max_turns', 6))}. Begin with these as the system "
-            "message, unless that is empty, and the first user message, with prices written like `$45` and `$45.50`:",
+            "message, unless that is empty, and the first user message, with their placeholders filled in:",
             _fenced("yaml", yaml.safe_dump(prompts, allow_unicode=True, sort_keys=False)),
-            "Give it each move of the other side as a user message: `Talk: ...`, and below it `Action: [SELL] $45` or "
-            "the like. Only the talk and the action of its own replies are meant to be shown.",
+            "Give it each move of the other side as a user message: `Talk: ...`, and below it `Action: ...`. An offer "
+            f"begins like `{game.spelling}`. Only the talk and the action of its own replies are meant to be shown.",
         ]
     return "\n\n".join(parts)
 

@@ -15,12 +15,13 @@ from ...evaluation.match import describe_scenarios
 from ...formats import Record
 from ...games.environment import GameEnvironment
 from ...games.game import Referee, Scenario
-from ...games.prompts import Prompts
+from ...games.own_reward import OwnReward
 from ...games.registry import make_game
 from ...games.replies import PARTS, reply_parts
 from ...players.folders import ModelRecord, write_record
 from ...players.local.chat import ChatFormat
 from ...players.local.player import FORCED_FINISH
+from ...players.preparing import notice_if_it_cannot_offer
 from ...protocols import Message, Player, Row
 from ..config import NegotiationConfig
 from ..weights.frozen import FrozenWeights
@@ -35,15 +36,16 @@ _BY_OPPONENT = ["reward", "deal_rate", "bargained_ratio"]
 class Bargaining(Task[Referee]):
     purpose = (
         "to bargain. `negotiation.json` holds the prompts that it expects. A model can break its limit, so check each "
-        "price before acting on it"
+        "offer before acting on it"
     )
     parts = PARTS
     forced_finish = FORCED_FINISH
 
-    def __init__(self, args: NegotiationConfig, recorded: Prompts | None) -> None:
+    def __init__(self, args: NegotiationConfig, recorded: ModelRecord) -> None:
         super().__init__(args)
-        plain = make_game(rules=args.rules, oracle_feedback=args.feedback == "oracle")
-        self.game = replace(plain, prompts=(recorded or plain.prompts).changed(args.prompts))
+        own_reward = OwnReward.of(args.game_reward)
+        plain = make_game(args.game, rules=args.rules, oracle_feedback=args.feedback == "oracle", own_reward=own_reward)
+        self.game = replace(plain, prompts=recorded.prompts_or(plain.prompts).changed(args.prompts))
         # Prompts that the policy learned in a warm start mean nothing to another model.
         self.pool = Pool(args, self.game, others_prompts=plain.prompts.changed(args.prompts))
         self.coach = choose_coach(self.game, args)
@@ -54,6 +56,7 @@ class Bargaining(Task[Referee]):
     def check(self, name: str, dataset: Dataset, chat: ChatFormat, max_context_length: int) -> None:
         with located(f"`{name}`"):
             self._scenarios[name], openings = self.read(dataset)
+        notice_if_it_cannot_offer("The model", chat, self.game)
         shortest = len(chat.context(min(openings, key=lambda messages: len(messages[-1].content))))
         if shortest > max_context_length:
             raise InputError(
@@ -77,7 +80,7 @@ class Bargaining(Task[Referee]):
         settings = {"reasoning": self._args.reasoning, "prompts": self.game.prompts.of(rules.role)}
         opponents = {str(number): each.identity() for number, each in enumerate(self.pool.opponents, 1)}
         return {
-            "game": rules.settings | settings,
+            "game": self.game.settings | settings,
             "opponent": opponents | {"selection": self._args.opponent_selection} if self._pooled else opponents["1"],
             "catalog": describe_scenarios(scenarios),
         }
@@ -117,7 +120,7 @@ class Bargaining(Task[Referee]):
             met = [each for each in episodes if each.episode.opponent == label]
             own = summarize(met, groups) if met else {}
             metrics[f"opponent/{label}/share"] = len(met) / len(episodes)
-            metrics |= {f"opponent/{label}/{name}": own.get(name) for name in _BY_OPPONENT}
+            metrics |= {f"opponent/{label}/{name}": own.get(name) for name in _BY_OPPONENT if name in metrics}
         return metrics
 
     def mix(self, played: Sequence[Finished[Referee]]) -> dict[str, float]:
@@ -127,7 +130,10 @@ class Bargaining(Task[Referee]):
         return self.game.mix(scenarios) | shares
 
     def vital_signs(self, metrics: Mapping[str, Any]) -> dict[str, float | None]:
-        return self.game.vital_signs(metrics)
+        signs = self.game.vital_signs(metrics)
+        if self.game.own_reward and "reward" not in self._args.limits:  # only the user knows its scale
+            del signs["reward"]
+        return signs
 
     def as_text(self, result: Referee) -> str:
         return self.game.describe(result)
@@ -135,13 +141,14 @@ class Bargaining(Task[Referee]):
     def describe(self) -> Record:
         return {
             "task": "bargaining",
+            "game": self.game.name,
             "opponent": ", ".join(self.pool.labels),
             "prompts": asdict(self.pool.opponents[0].game.prompts),
         }
 
     def save(self, model_folder: Path) -> None:
         fitted = self.coach.fitted() if self.coach else None
-        write_record(model_folder, ModelRecord(self.game.prompts, self._args.reasoning), fitted)
+        write_record(model_folder, ModelRecord(self.game.prompts, self._args.reasoning, self.game.name), fitted)
 
     def state_dict(self) -> Record:
         coach = {"coach": self.coach.state_dict()} if self.coach else {}

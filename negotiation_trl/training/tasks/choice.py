@@ -9,8 +9,9 @@ from datasets import Dataset
 
 from ...environments.hosted import MakeEnvironment
 from ...errors import InputError
-from ...games.prompts import Prompts
+from ...players.folders import ModelRecord
 from ...players.spec import PlayerSpec
+from ...protocols import Row
 from ..config import NegotiationConfig
 from .bargaining import Bargaining
 from .datasets import Rows, first_row
@@ -45,8 +46,8 @@ class Sources:
             raise InputError(f"Either of {given[0]} and {given[1]} would play the episodes. Keep one.")
 
 
-def kind_of_task(dataset: Rows, sources: Sources) -> Literal["environment", "prompts", "game"]:
-    row = first_row("train_dataset", dataset)
+def kind_of_task(row: Row, sources: Sources) -> Literal["environment", "prompts", "game"]:
+    """`row` is the first of the training set."""
     if sources.environment is not None:
         return "environment"
     has_prompts = "prompt" in row and not {"list_price", "cost"} <= row.keys()
@@ -55,11 +56,11 @@ def kind_of_task(dataset: Rows, sources: Sources) -> Literal["environment", "pro
 
 def choose_task(
     args: NegotiationConfig, dataset: Rows, sources: Sources
-) -> tuple[Callable[[Prompts | None], Task], list[PlayerSpec]]:
-    """What builds the task from the model's recorded prompts, and the task's opponents."""
-    environment, toolbox = sources.environment, sources.toolbox
-    if kind_of_task(dataset, sources) == "prompts":
-        if "prompt" not in first_row("train_dataset", dataset) and not (toolbox and toolbox.factories):
+) -> tuple[Callable[[ModelRecord], Task], list[PlayerSpec]]:
+    """What builds the task from the model's record, and the task's opponents."""
+    environment, toolbox, row = sources.environment, sources.toolbox, first_row("train_dataset", dataset)
+    if kind_of_task(row, sources) == "prompts":
+        if "prompt" not in row and not (toolbox and toolbox.factories):
             raise InputError(
                 f"`{'tools' if toolbox else 'rollout_func'}` needs a `train_dataset` with a `prompt` column."
             )
@@ -68,7 +69,7 @@ def choose_task(
                 "No reward source provided: a dataset of prompts needs `reward_funcs`, an `environment` that pays "
                 "rewards, or an `environment_factory` with `get_reward`."
             )
-        plain = isinstance(first_row("train_dataset", dataset).get("prompt"), str)
+        plain = isinstance(row.get("prompt"), str)
         return (lambda _: ToolUse(args, toolbox, plain) if toolbox else OneTurn(args, plain)), []
     for name, reason in _FOR_PROMPTS_ALONE.items():
         if getattr(args, name):

@@ -20,7 +20,9 @@ def choose_coach(game: Game, args: NegotiationConfig) -> Coach | None:
         return None
     coach = game.coach()
     if coach is None:
-        say_once(f"This game has no coach for a {args.role}, so the teacher reads `strict` feedback.")
+        whom = "a `game_reward`" if game.own_reward else f"a {args.role}"
+        say_once(f"This game has no coach for {whom}, so the teacher reads `strict` feedback, under `teacher_guard`.")
+        args.teacher_guard = True  # the coach's recipes turn it off, and this feedback has not earned that
     elif args.feedback_position != "turn":
         say_once("The coach's advice stands before the turn that it is about, so `feedback_position` has no effect.")
     return coach

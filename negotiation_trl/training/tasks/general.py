@@ -1,12 +1,11 @@
 """What all tasks but bargaining share, and the one that is a user's environment."""
 
-import inspect
 import re
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from ...environments.hosted import HostedEnvironment, MakeEnvironment
+from ...environments.hosted import HostedEnvironment, MakeEnvironment, check_maker
 from ...environments.transcript import Transcript
 from ...errors import InputError, located
 from ...formats import Record
@@ -88,10 +87,7 @@ class OwnEnvironment(GeneralTask):
 
     def __init__(self, args: NegotiationConfig, make: MakeEnvironment) -> None:
         super().__init__(args)
-        try:
-            inspect.signature(make).bind({}, 0)
-        except TypeError:
-            raise InputError("`environment` must be a class or a function that takes a row and a seed.") from None
+        check_maker(make)
         self._make = make
 
     def check(self, name: str, dataset: Rows, chat: ChatFormat, max_context_length: int) -> None:

@@ -17,8 +17,8 @@ class Choice:
 
     def action(self, view: View) -> Action:
         if self.percent is None:
-            return Action(Move.DEAL, view.other_offer or 0)
-        return Action(Move.BUY, max(1, tidy_price(view.limit * self.percent // 100)))
+            return Action(Move.DEAL, view.other_offer or 0, view.currency)
+        return Action(Move.BUY, max(1, tidy_price(view.limit * self.percent // 100)), view.currency)
 
     def hint(self, view: View) -> str:
         move = "accept the ask" if self.percent is None else f"offer {self.percent}% of your budget"

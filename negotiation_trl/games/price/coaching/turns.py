@@ -1,6 +1,7 @@
 """An episode as the coach reads it: what the buyer saw and did, in shares of its budget, and what that earned."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ..moves import Action, Move
 from ..referee import Negotiation, View
@@ -18,7 +19,7 @@ def buyers_moves(episode: Negotiation) -> list[tuple[View, Action | None]]:
         action = turn.statement.action if turn.statement else None
         if turn.role == "buyer":
             view = View(product.list_price, product.budget, len(moves), episode.rules.max_turns, own, ask, heard)
-            moves.append((view, action))
+            moves.append((replace(view, currency=episode.rules.currency), action))
             own = action.price if action and action.move is Move.BUY else own
         elif action:
             heard = turn.statement

@@ -22,7 +22,7 @@ class ScriptedBuyer:
 
     async def reply(self, request: Request) -> Reply:
         rng = random.Random(derive_seed(request.seed, request.draw))
-        action = self.decide(request.view, request.seed, rng)
+        action = replace(self.decide(request.view, request.seed, rng), currency=request.view.currency)
         return Reply(str(Statement(rng.choice(LINES[action.move]), action)))
 
     def decide(self, view: View, seed: int, rng: random.Random) -> Action:

@@ -3,7 +3,7 @@
 import math
 import random
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ....protocols import Reply, Request, derive_seed
 from ..moves import Action, Move, Statement
@@ -93,6 +93,7 @@ class ScriptedSeller:
         view: View = request.view
         rng = random.Random(derive_seed(request.seed, request.draw))
         action = self._decide(view, self.plan(view.list_price, view.limit, request.seed), rng)
+        action = replace(action, currency=view.currency)
         return Reply(str(Statement(rng.choice(self.temperament.lines[action.move]), action)))
 
     def _decide(self, view: View, plan: Plan, rng: random.Random) -> Action:

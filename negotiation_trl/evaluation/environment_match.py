@@ -1,0 +1,107 @@
+"""A model in a user's environment, on rows of any kind."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING, cast
+
+from ..analysis.metrics import Logged, Measured
+from ..catalog.loading import Reading
+from ..environments.datasets import load_splits
+from ..environments.hosted import HostedEnvironment, MakeEnvironment, check_maker
+from ..environments.transcript import Transcript
+from ..errors import InputError, check_choice, located
+from ..formats import Record
+from ..functions import digest_of, find_function, name_of
+from ..games.registry import make_game
+from ..games.rules import Role
+from ..players.preparing import Side, prepare_player
+from ..players.spec import PlayerSpec
+from ..protocols import Conversation, Player, Row, derive_seed
+from ..rollout.episodes import Episode
+from .match import Match
+
+if TYPE_CHECKING:
+    from ..players.remote import RemotePlayer
+
+
+@dataclass(frozen=True)
+class _Row:
+    row: Row
+    codename: str
+    category: str = "any"
+
+    def to_row(self) -> Record:
+        return dict(self.row)
+
+
+@dataclass
+class EnvironmentMatch(Match):
+    """Stored as an evaluation of a buyer whose seller is the environment, so that it is read like any other."""
+
+    environment: MakeEnvironment | str
+    scenarios: Sequence[_Row]
+    spec: PlayerSpec
+    side: Side
+    max_turns: int
+    repeats: int
+    seed: int
+
+    def __post_init__(self) -> None:
+        with located("`environment`"):
+            self._make = self.environment if callable(self.environment) else find_function(self.environment)
+        check_maker(self._make)
+        if self.spec.kind == "script" or self.spec.prompt:
+            raise InputError("An environment has no scripts and no `prompt`. Name a model, a server or a `Player`.")
+        game, name = make_game(), name_of(self._make)
+        self._load, found = prepare_player(self.spec, self.side, game)
+        described = self.side.describe(self.spec, game.prompts) | found
+        limits = {"max_turns": self.max_turns, "max_context_length": self.side.max_context_length}
+        self.settings = {
+            "buyer": {key: value for key, value in described.items() if key != "prompt"},
+            "seller": {"name": name, "persona": "neutral"},
+            "game": {"role": "buyer", "environment": name, **limits},
+            "environment_digest": digest_of(self._make),
+        }
+
+    def load(self) -> dict[Role, "RemotePlayer"]:
+        self._player = self._load()
+        return {"buyer": cast("RemotePlayer", self._player)} if self.spec.kind == "server" else {}
+
+    def episode(self, index: int, repeat: int, stand_in: Player | None) -> Episode:
+        """As in training, the episodes of a row share the environment's seed."""
+        row, seed = self.scenarios[index].row, derive_seed(self.seed, index)
+        environment = HostedEnvironment(self._make, row, seed % 2**31, self.max_turns)
+        return Episode(environment, Conversation(stand_in or self._player, derive_seed(seed, repeat)))
+
+    def record(self, episode: Episode, **extras: object) -> Record:
+        return cast(Transcript, episode.environment.result).record(**extras)
+
+    def measured(self, episode: Episode, record: Record) -> Logged:
+        return Logged(record)
+
+    def findings(self, played: Sequence[Measured]) -> Record:
+        outcomes = Counter(cast(Logged, each).record["outcome"] for each in played)
+        return {"outcomes": dict(outcomes.most_common()), "audit": {}}
+
+
+def load_rows(source: object, split: str, reading: Reading, limit: int | None) -> list[_Row]:
+    """A file's or a lone dataset's rows are all evaluated. Of a dataset with splits, those of `split`."""
+    rows = source
+    if isinstance(source, str) and source in ("demo", "amazon"):
+        rows = [each.to_row() for each in make_game().load_splits(source, split, reading)[split]]
+    elif reading != Reading():
+        raise InputError("An environment's rows are read as they are. Remove the settings of a catalogue of products.")
+    elif isinstance(source, str | os.PathLike):
+        with located("`catalog`"):
+            splits = load_splits(os.fspath(source))
+        rows = splits["train"] if os.path.isfile(os.path.expanduser(source)) else splits
+    if isinstance(rows, Mapping):
+        check_choice("split", split, rows)
+        rows = rows[split]
+    taken = list(islice(rows, limit)) if isinstance(rows, Iterable) else []
+    if not taken or not all(isinstance(row, Mapping) for row in taken):
+        raise InputError("`catalog` must hold the environment's rows: a file, a Dataset, or a list of dicts.")
+    return [_Row(row, str(number)) for number, row in enumerate(taken, 1)]

@@ -1,0 +1,130 @@
+"""A buyer against a seller, or one of them against the whole suite of scripts, on a game's scenarios."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, cast
+
+from ..analysis.audit import audit
+from ..analysis.intervals import Tally, intervals
+from ..analysis.metrics import Measured, Played, in_groups
+from ..errors import located
+from ..formats import Record
+from ..games.environment import GameEnvironment
+from ..games.game import Game, PlayerFor, Referee, Scenario
+from ..games.offers.tactics import SUITE, WHOLE_SUITE
+from ..games.rules import OTHER, Role
+from ..players.preparing import Side, prepare_player
+from ..players.spec import PlayerSpec, Spec
+from ..protocols import Conversation, Player, derive_seed
+from ..rollout.episodes import Episode
+from .baselines import baselines_for
+from .match import Match
+
+if TYPE_CHECKING:
+    from ..players.remote import RemotePlayer
+
+
+@dataclass
+class GameMatch(Match):
+    game: Game
+    scenarios: Sequence[Scenario]
+    train: Sequence[Scenario]  # on which a script may be tuned
+    specs: Mapping[Role, PlayerSpec]
+    sides: Mapping[Role, Side]
+    episodes: int  # for each scenario and opponent
+    seed: int
+
+    def __post_init__(self) -> None:
+        game, self._role, self._other = self.game, self.game.rules.role, OTHER[self.game.rules.role]
+        for scenario in self.scenarios:
+            game.opening("buyer", scenario)  # refuses a scenario that lacks what the prompt shows
+        opponent = self.specs[self._other]
+        names = SUITE if opponent.name == WHOLE_SUITE else []
+        self._suite = {name: game.script(name, self._other, opponent.persona) for name in names}
+        self.repeats = self.episodes * max(len(self._suite), 1)
+        prepared = {role: self._prepare(role) for role in reversed(OTHER)}
+        self._loaders = {role: load for role, (load, _) in prepared.items()}
+        self.settings = {
+            **{role: prepared[role][1] for role in OTHER},
+            "game": game.settings | {"max_context_length": self.sides[self._role].max_context_length},
+            **({"game_reward_digest": game.own_reward.digest} if game.own_reward else {}),
+        }
+
+    def _prepare(self, role: Role) -> tuple[Callable[[], PlayerFor], Record]:
+        """The function that loads the side's player, and that player's description."""
+        game, spec, side = self.game, self.specs[role], self.sides[role]
+        described, against_script = side.describe(spec, game.prompts), self.specs[OTHER[role]].name == "scripted"
+        if role == self._other and self._suite:  # each episode picks its own
+            spec = replace(spec, name=next(iter(self._suite)))
+        with located(f"the {role}"):
+            privileged = spec.kind == "script" and game.privileged_script(
+                str(spec.name), role, against_script, self.train
+            )
+            if privileged:
+                player_for, found = privileged
+                return lambda: player_for, described | found
+            load, found = prepare_player(spec, side, game)
+        return lambda: _everywhere(load()), described | found
+
+    def load(self) -> dict[Role, "RemotePlayer"]:
+        self._players = {role: self._loaders[role]() for role in OTHER}
+        servers = [role for role in OTHER if self.specs[role].kind == "server"]
+        return {role: cast("RemotePlayer", self._players[role](self.scenarios[0], 0)) for role in servers}
+
+    def baselines(self) -> tuple[dict[str, Player], int]:
+        return baselines_for(self.game, [self.specs[self._other]], self.repeats)
+
+    def episode(self, index: int, repeat: int, stand_in: Player | None) -> Episode:
+        """Seeded by the scenario, so that two players meet the same opponents and their difference is paired."""
+        scenario, role, other = self.scenarios[index], self._role, self._other
+        seeds = {each: derive_seed(self.seed, scenario.codename, repeat, each) for each in OTHER}
+        players = {each: make(scenario, seeds[OTHER[each]]) for each, make in self._players.items()}
+        label = list(self._suite)[repeat // self.episodes] if self._suite else None
+        environment = GameEnvironment(
+            self.game, scenario, self._suite[label] if label else players[other], seeds[other]
+        )
+        environment.result.opponent = label
+        return Episode(environment, Conversation(stand_in or players[role], seeds[role]))
+
+    def record(self, episode: Episode, **extras: object) -> Record:
+        return self.game.record(cast(Referee, episode.environment.result), **extras)
+
+    def measured(self, episode: Episode, record: Record) -> Played:
+        return Played(cast(Referee, episode.environment.result), episode.token_count)
+
+    def findings(self, played: Sequence[Measured]) -> Record:
+        groups, labels = in_groups(played, len(self.scenarios)), list(map(self.game.breakdowns, self.scenarios))
+        tally = Tally.of(groups)
+        return {
+            **{f"by_{kind}": _broken_down(tally, [label[kind] for label in labels]) for kind in labels[0]},
+            **(self._against_each(groups) if self._suite else {}),
+            "audit": audit([cast(Played, each).episode for each in played]),
+        }
+
+    def _against_each(self, groups: Sequence[Sequence[Measured]]) -> Record:
+        parts = zip(*(in_groups(group, len(self._suite)) for group in groups), strict=True)
+        metrics = {name: intervals(Tally.of(part)) for name, part in zip(self._suite, parts, strict=True)}
+        worst = min(metrics, key=lambda name: metrics[name]["reward"]["mean"] or 0.0)
+        return {
+            "by_opponent": {name: {"products": len(groups), "metrics": each} for name, each in metrics.items()},
+            "worst_case": {"opponent": worst, "reward": metrics[worst]["reward"]},
+        }
+
+
+def with_prompts(game: Game, specs: Mapping[Role, PlayerSpec], prompts: Spec | None) -> Game:
+    """As in training, `prompts` apply to both sides, except to an opponent that was trained with its own."""
+    scored, other = specs[game.rules.role], OTHER[game.rules.role]
+    own = scored.recorded.prompts_or(game.prompts).changed(prompts).changed(scored.prompt)
+    return replace(game, prompts=own.with_side(other, specs[other].prompts(game.prompts.changed(prompts))))
+
+
+def _broken_down(tally: Tally, labels: Sequence[str]) -> Record:
+    members: dict[str, list[int]] = {}
+    for index, label in enumerate(labels):
+        members.setdefault(label, []).append(index)
+    ordered = sorted(members.items(), key=lambda item: (-len(item[1]), item[0]))
+    return {name: {"products": len(part), "metrics": intervals(tally.subset(part))} for name, part in ordered}
+
+
+def _everywhere(player: Player) -> PlayerFor:
+    return lambda scenario, seed: player

@@ -1,0 +1,1 @@
+"""A deal over several issues, which the two sides value differently."""

@@ -1,0 +1,146 @@
+"""Loads scenarios, and splits them so that none of the test set is trained on, under whatever name."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from ....catalog.loading import Reading
+from ....errors import InputError, check_choice, check_count, check_keys, located
+from ....protocols import derive_seed
+from ....reading import JSON_MEGABYTES, read_json_lines, read_text, read_yaml
+from ....terminal import say_once
+from . import corpora
+from .agenda import Agenda
+from .rows import KEYS, from_row
+
+TEST_SHARE = 0.2
+CAMPSITE_COPIES = 10  # in the demo's train split, where the few campsites would be lost among the pools
+LONE_COPIES = {"train": 256, "validation": 32, "test": 32}
+_SUFFIXES = [".yaml", ".yml", ".json", ".jsonl", ".txt"]
+_SOURCES = f'"demo", "casino", "item_pools", or a file or folder of scenarios ({", ".join(_SUFFIXES)})'
+Placed = tuple[str, object]  # where a row stands, and the row
+
+
+def read_scenarios(source: object, reading: Reading) -> list[Agenda]:
+    plain = asdict(Reading(reading.validation_size, test_split=reading.test_split))
+    if stray := [name for name, value in asdict(reading).items() if value != plain[name]]:
+        raise InputError(f"`{stray[0]}` is for a catalogue of products, and `game` is multi_issue. Remove it.")
+    scenarios: list[Agenda] = []
+    places: dict[str, str] = {}
+    for place, row in _rows(source):
+        with located(place):
+            scenario = from_row(corpora.campsite_of(row) if corpora.is_dialogue(row) else row, len(scenarios) + 1)
+            if places.setdefault(scenario.codename, place) is not place:
+                raise InputError(
+                    f"the codename {scenario.codename!r} is taken by {places[scenario.codename]}. Give each its own."
+                )
+        scenarios.append(scenario)
+    if not scenarios:
+        raise InputError(
+            f"{source if isinstance(source, str | os.PathLike) else 'The catalogue'} holds no scenario. Add one."
+        )
+    return scenarios
+
+
+def _rows(source: object) -> Iterator[Placed]:
+    if isinstance(source, str) and source in ("demo", "casino", "item_pools"):
+        pools = corpora.generated_pools() if source != "casino" else []
+        yield from _numbered(source, [*pools, *(corpora.all_campsites() if source != "item_pools" else [])])
+    elif isinstance(source, str | os.PathLike):
+        for path in _files(Path(source).expanduser()):
+            yield from _rows_in(path)
+    elif isinstance(source, Mapping) and "issues" in source:
+        yield "the scenario", source
+    elif isinstance(source, Iterable) and not isinstance(source, Mapping):
+        yield from _numbered("the catalogue", source)
+    else:
+        raise InputError(
+            f"The catalogue is a {type(source).__name__}. Pass a list of scenarios, a Dataset, {_SOURCES}."
+        )
+
+
+def _numbered(name: object, rows: Iterable[object]) -> Iterator[Placed]:
+    return ((f"{name}, scenario {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _files(path: Path) -> list[Path]:
+    found = (
+        [each for each in sorted(path.glob("[!.~]*")) if each.suffix.lower() not in ("", ".md")]
+        if path.is_dir()
+        else [path]
+    )
+    files = [each for each in found if each.is_file() and each.suffix.lower() in _SUFFIXES]
+    if not files:
+        raise InputError(f"There are no scenarios at {path}. For `game: multi_issue`, pass {_SOURCES}.")
+    if others := [each.name for each in found if each not in files]:
+        say_once(f"In {path}, these are not read: {', '.join(others)}.")
+    return files
+
+
+def _rows_in(path: Path) -> Iterator[Placed]:
+    if path.suffix.lower() == ".txt":
+        for number, line in enumerate(read_text(path, JSON_MEGABYTES).splitlines(), 1):
+            if line.strip():
+                with located(place := f"{path}, line {number}"):
+                    row = corpora.pool_of(line)
+                yield place, row
+        return
+    is_yaml = path.suffix.lower() in (".yaml", ".yml")
+    for place, value in [(str(path), read_yaml(path))] if is_yaml else read_json_lines(path):
+        rows = value["scenarios"] if isinstance(value, dict) and value.keys() == {"scenarios"} else value
+        for where, row in _numbered(place, rows) if isinstance(rows, list) else [(place, rows)]:
+            if isinstance(row, dict) and not corpora.is_dialogue(row) and "list_price" not in row:
+                with located(where):
+                    check_keys("key", row, KEYS)
+            yield where, row
+
+
+def split_scenarios(source: object, reading: Reading) -> dict[str, list[Agenda]]:
+    """By a hash of the issues and points, so that a scenario falls on the same side in every catalogue that has it."""
+    check_choice("test_split", reading.test_split, ["first", "last"])
+    check_count("validation_size", reading.validation_size, least=0)
+    by_draw = defaultdict(list)
+    for scenario in read_scenarios(source, reading):
+        draw = derive_seed(scenario.issues, scenario.buyer, scenario.seller) / 2**64
+        by_draw[draw if reading.test_split == "first" else 1 - draw].append(scenario)
+    if len(by_draw) == 1:
+        return _copies_of(next(iter(by_draw.values()))[0], reading)
+    alike = [by_draw[draw] for draw in sorted(by_draw)]
+    tested = min(max(sum(draw < TEST_SHARE for draw in by_draw), 1), len(alike) - 1)
+    rest, validation = alike[tested:], list[Agenda]()
+    while rest and len(validation) < reading.validation_size:
+        validation += rest.pop()
+    if not rest:
+        raise InputError(f"`validation_size` is {reading.validation_size}, which leaves nothing to train on. Lower it.")
+    train, test = ([each for some in part for each in some] for part in (rest, alike[:tested]))
+    if isinstance(source, str) and source == "demo":
+        train += [
+            copy for each in train if each.category == "casino" for copy in _copies(each, "copy", CAMPSITE_COPIES)
+        ]
+    return {"train": train, **({"validation": validation} if validation else {}), "test": test}
+
+
+def _copies_of(lone: Agenda, reading: Reading) -> dict[str, list[Agenda]]:
+    say_once("There is only one scenario, so every split holds copies of it, and a test shows nothing about new ones.")
+    splits = [name for name in LONE_COPIES if name != "validation" or reading.validation_size]
+    return {name: _copies(lone, name, LONE_COPIES[name]) for name in splits}
+
+
+def _copies(scenario: Agenda, mark: str, count: int) -> list[Agenda]:
+    return [replace(scenario, codename=f"{scenario.codename}_{mark}_{number}") for number in range(1, count + 1)]
+
+
+def load_splits(catalog: object, split: str, reading: Reading) -> dict[str, list[Agenda]]:
+    """From what `load_catalog` takes or returns. A lone dataset is the split to evaluate."""
+    if isinstance(catalog, str | os.PathLike) or (isinstance(catalog, Mapping) and "issues" in catalog):
+        splits = split_scenarios(catalog, reading)
+    elif reading.validation_size or reading.test_split != "first":
+        raise InputError("`test_split` and `validation_size` have no effect on a loaded catalogue.")
+    else:
+        parts = catalog if isinstance(catalog, Mapping) else {split: catalog}
+        splits = {name: read_scenarios(rows, reading) for name, rows in parts.items()}
+    if split not in splits:
+        raise InputError(f"The catalogue has no {split!r} scenarios. A validation split needs a `validation_size`.")
+    return splits
