@@ -1,7 +1,8 @@
-"""95% intervals, bootstrapped over products, since episodes on one product are not independent."""
+"""95% intervals over products, since episodes on one product are not independent, and over the seeds of a recipe."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from math import hypot
 from typing import TypedDict
 
 import numpy as np
@@ -33,10 +34,19 @@ class Tally:
 
     @classmethod
     def of(cls, groups: Sequence[Sequence[Played]]) -> "Tally":
-        """`groups` are of one size."""
-        values = np.array([[list(played.measures().values()) for played in group] for group in groups], dtype=float)
-        counts = (~np.isnan(values)).sum(1).astype(float)
-        return cls(list(groups[0][0].measures()), np.nansum(values, 1), counts, game_of(groups[0][0].episode).totals)
+        measured = [[played.measures() for played in group] for group in groups]
+        return cls.of_measures(measured, game_of(groups[0][0].episode).totals)
+
+    @classmethod
+    def of_measures(cls, groups: Sequence[Sequence[Mapping[str, float | None]]], totals: Sequence[str] = ()) -> "Tally":
+        values = [np.array([list(measures.values()) for measures in group], dtype=float) for group in groups]
+        sums = np.array([np.nansum(each, 0) for each in values])
+        counts = np.array([(~np.isnan(each)).sum(0) for each in values], dtype=float)
+        return cls(list(groups[0][0]), sums, counts, totals)
+
+    def __add__(self, other: "Tally") -> "Tally":
+        """More episodes on the same products."""
+        return Tally(self.names, self.sums + other.sums, self.counts + other.counts, self.totals)
 
     def subset(self, products: Sequence[int]) -> "Tally":
         return Tally(self.names, self.sums[list(products)], self.counts[list(products)], self.totals)
@@ -50,19 +60,57 @@ class Tally:
 
 def intervals(tally: Tally, baseline: Tally | None = None) -> dict[str, Interval]:
     """Each metric or, with a `baseline` on the same products, its paired difference from that."""
+    return intervals_over_seeds([tally], [baseline] if baseline else [])
+
+
+def intervals_over_seeds(seeds: Sequence[Tally], baseline: Sequence[Tally] = ()) -> dict[str, Interval]:
+    """Each metric's mean over the seeds, or its difference from the `baseline`'s, paired by product.
+
+    The products are bootstrapped. A handful of seeds is too few for that, and would give too narrow an interval, so
+    they get Welch's t interval. The two margins add in quadrature.
+    """
 
     def statistic(weights: Array) -> Array:
-        return tally.estimate(weights) - (0 if baseline is None else baseline.estimate(weights))
+        return _mean(seeds, weights) - (_mean(baseline, weights) if baseline else 0)
 
-    products = len(tally.sums)
+    arms, products = [arm for arm in (seeds, baseline) if arm], len(seeds[0].sums)
     means = statistic(np.ones(products))
     draws = np.concatenate([statistic(weights) for weights in _resamples(products)])
-    support = np.min([(each.counts > 0).sum(0) for each in (tally, baseline or tally)], axis=0)
+    support = np.min([(sum(each.counts for each in arm) > 0).sum(0) for arm in arms], axis=0)
+    by_seed = [np.array([each.estimate(np.ones(products)) for each in arm]) for arm in arms]  # (seeds, metrics)
     result: dict[str, Interval] = {}
-    for name, mean, column, count in zip(tally.names, means, draws.T, support, strict=True):
-        low, high = np.nanquantile(column, [0.025, 0.975]).tolist() if count > 1 else (None, None)
-        result[name] = {"mean": None if np.isnan(mean) else float(mean), "low": low, "high": high}
+    for index, (name, mean) in enumerate(zip(seeds[0].names, means.tolist(), strict=True)):
+        result[name] = {"mean": None if np.isnan(mean) else mean, "low": None, "high": None}
+        if support[index] > 1:
+            low, high = np.nanquantile(draws[:, index], [0.025, 0.975]).tolist()
+            if margin := _seed_margin([arm[:, index] for arm in by_seed]):
+                low, high = mean - hypot(mean - low, margin), mean + hypot(high - mean, margin)
+            result[name] = {"mean": mean, "low": low, "high": high}
     return result
+
+
+def _mean(seeds: Sequence[Tally], weights: Array) -> Array:
+    """Over the seeds in which a metric counts."""
+    estimates = np.array([each.estimate(weights) for each in seeds])
+    with np.errstate(invalid="ignore"):
+        return np.nansum(estimates, 0) / (~np.isnan(estimates)).sum(0)
+
+
+def _seed_margin(arms: Sequence[Array]) -> float:
+    """Half of Welch's interval, from each arm's value in each seed. An arm of one seed adds nothing."""
+    counted = [values for arm in arms if len(values := arm[~np.isnan(arm)]) > 1]
+    variances = np.array([values.var(ddof=1) / len(values) for values in counted])
+    if not variances.any():
+        return 0.0
+    freedom = variances.sum() ** 2 / (variances**2 / [len(values) - 1 for values in counted]).sum()
+    return _t_quantile(freedom) * float(np.sqrt(variances.sum()))
+
+
+def _t_quantile(freedom: float) -> float:
+    """The 97.5% point of Student's t. With t = √freedom · tan(angle), the angle's density is cos^(freedom − 1)."""
+    edges = np.linspace(0, np.pi / 2, 4001)
+    mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1))
+    return float(np.sqrt(freedom) * np.tan(np.interp(0.95 * mass[-1], mass, edges[1:])))
 
 
 def _resamples(products: int) -> Iterator[Array]:

@@ -1,58 +1,74 @@
-"""Paired differences between evaluations of several players in one game."""
+"""Paired differences between evaluations or between training runs, with the seeds of a recipe as one arm."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..analysis.intervals import Interval, Tally, intervals
-from ..analysis.metrics import in_groups
+from ..analysis.arms import Arm, Compared, compare_arms, differing_settings, notes_on, pool
+from ..analysis.logs import EpisodeIndex
+from ..analysis.results import Folder, read_evaluation, read_run
 from ..errors import InputError
-from ..games.rules import OTHER
+from ..formats import EVAL_EPISODES, RUN
 from ..terminal import say_once, short_names
-from .eval_folder import EvalFolder, differences
+from .eval_folder import EvalFolder
 
 
 @dataclass(frozen=True)
-class Compared:
-    name: str
-    unscored: int
-    metrics: dict[str, Interval]
-    difference: dict[str, Interval] | None  # from the first evaluation
+class Comparison:
+    evaluations: list[Compared]  # each by itself; empty for training runs
+    arms: list[Compared]  # empty for evaluations of which none are pooled
+    settings: list[list[str]]  # those in which the arms differ, under a header
+    notes: list[str]  # on the arms
 
 
-def compare(paths: Sequence[Path]) -> list[Compared]:
+def compare(paths: Sequence[Path]) -> Comparison:
     if len(paths) < 2:
-        raise InputError("Pass at least two evaluations. The first is the baseline.")
-    folders = [EvalFolder(path) for path in paths]
-    results = [folder.result() for folder in folders]
-    role = results[0]["settings"]["game"].get("role", "buyer")
-    shared = {
-        "products": "their products",
-        "game": "their games",
-        OTHER[role]: f"their {OTHER[role]}s, and so their games,",
-    }
-    for path, result in zip(paths[1:], results[1:], strict=True):
-        for key, what in shared.items():
-            if found := list(differences(results[0]["settings"][key], result["settings"][key], key)):
-                raise InputError(
-                    f"{paths[0]} and {path} cannot be compared, because {what} differ: {'; '.join(found)}. "
-                    f"Evaluate both {role}s with the same settings."
-                )
+        raise InputError("Pass at least two evaluations, or two training runs. The first is the baseline.")
+    are_runs = [RUN.is_in(path) for path in paths]
+    if len(set(are_runs)) > 1:
+        run, other = paths[are_runs.index(True)], paths[are_runs.index(False)]
+        EvalFolder(other).result()
+        raise InputError(
+            f"{run} is a training run and {other} an evaluation. Evaluate the run's model with the same settings, and "
+            "compare the two evaluations."
+        )
+    folders = list(map(_read_run, paths, short_names(paths))) if all(are_runs) else _read_evaluations(paths)
+    _check_comparable(paths, folders)
+    arms = pool(folders)
+    each = [] if all(are_runs) else compare_arms([Arm(folder.name, [folder]) for folder in folders])
+    if len(each) == len(arms):
+        return Comparison(each, [], [], [])
+    settings = [["setting", *(arm.name for arm in arms)], *differing_settings(arms)]
+    return Comparison(each, compare_arms(arms), settings, notes_on(arms))
+
+
+def _read_run(path: Path, name: str) -> Folder:
+    folder = read_run(path, name, RUN.read(path), EpisodeIndex(path, EVAL_EPISODES.name).groups())
+    if not folder.results:
+        raise InputError(
+            f"{path} has played no held-out episodes. Wait for its evaluation, or evaluate its model with "
+            "`negotiation-trl eval`."
+        )
+    return folder
+
+
+def _read_evaluations(paths: Sequence[Path]) -> list[Folder]:
+    results = [EvalFolder(path).result() for path in paths]
     if len({result["settings"]["reader"] for result in results}) > 1:
         say_once(
             "These evaluations read replies with different readers, and the first reader refuses more of them. "
             "For a fair comparison, evaluate the older one again with --overwrite."
         )
+    return list(map(read_evaluation, paths, short_names(paths), results))
 
-    tallies = []
-    for folder, result in zip(folders, results, strict=True):
-        played = folder.episodes()
-        if len(played) != result["episodes"]:
-            raise InputError(f"{folder.path} logs {len(played)} of its {result['episodes']} episodes. Evaluate again.")
-        tallies.append(Tally.of(in_groups(played, result["settings"]["products"]["count"])))
-    return [
-        Compared(
-            name, result["unscored"], intervals(tally), None if tally is tallies[0] else intervals(tally, tallies[0])
-        )
-        for name, result, tally in zip(short_names(paths), results, tallies, strict=True)
-    ]
+
+def _check_comparable(paths: Sequence[Path], folders: Sequence[Folder]) -> None:
+    first = folders[0].results
+    for path, folder in zip(paths[1:], folders[1:], strict=True):
+        for dataset, result in first.items():
+            same_datasets = folder.results.keys() == first.keys()
+            obstacle = result.obstacle(folder.results[dataset]) if same_datasets else "their held-out datasets differ"
+            if obstacle:
+                fix = f"Evaluate both {result.role}s with the same settings"
+                fix += "." if dataset is None else ", by `negotiation-trl eval`, and compare the evaluations."
+                raise InputError(f"{paths[0]} and {path} cannot be compared, because {obstacle}. {fix}")

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from secrets import token_hex
 from threading import Lock
 
 from ..errors import InputError
@@ -10,33 +11,54 @@ from ..web.pages import asset, render
 from ..web.server import Routes
 from .person import PersonsGames
 
+MOVED_ON = (
+    "The game has moved on since this page showed it, perhaps in another tab, so nothing was sent. Here it is now."
+)
 
-def game_routes(games: PersonsGames) -> Routes:
-    lock = Lock()
 
-    def after(move: Callable[[object], Record | None]) -> Callable[[object], str]:
-        def route(body: object) -> str:
-            with lock:
+class _Games:
+    """A request that names the `position` that it saw is refused in any other. One that names none is not checked."""
+
+    def __init__(self, games: PersonsGames) -> None:
+        self._games, self._lock = games, Lock()
+        self._game_id = token_hex(8)  # and not a count, which a server that is started again would repeat
+
+    def route(self, move: Callable[[object], Record | None]) -> Callable[[object], str]:
+        def answer(body: object) -> str:
+            with self._lock:
+                seen = body.get("position") if isinstance(body, dict) else None
                 try:
-                    news = move(body) or {}
+                    is_stale = seen not in (None, self._state()["position"])
+                    news = {"slip": MOVED_ON, "stale": True} if is_stale else move(body)
                 except InputError as slip:  # a part of the game, and no failure of the request
-                    return json.dumps(games.state() | {"slip": str(slip)})
-                return json.dumps(games.state() | news)
+                    news = {"slip": str(slip)}
+                return json.dumps(self._state() | (news or {}))
 
-        return route
+        return answer
 
-    def say(body: object) -> Record | None:
+    def _state(self) -> Record:
+        state = self._games.state()
+        return state | {"position": f"{self._game_id}-{len(state['turns'])}"}
+
+    def say(self, body: object) -> Record | None:
         """With `ask`, what needs consent is only shown."""
         if not isinstance(body, dict) or not isinstance(body.get("text"), str):
             raise InputError("Send a `text`.")
-        if body.get("ask") and (understood := games.understand(body["text"])).needs_consent:
+        if body.get("ask") and (understood := self._games.understand(body["text"])).needs_consent:
             return {"understood": understood.action}
-        games.say(body["text"])
+        self._games.say(body["text"])
         return None
 
+    def begin(self, _: object) -> None:
+        self._game_id = token_hex(8)
+        self._games.begin()
+
+
+def game_routes(games: PersonsGames) -> Routes:
+    served = _Games(games)
     return {
         ("GET", "/"): lambda _: render("game.html", [asset("dom.js") + asset("game.js")]),
-        ("POST", "/state"): after(lambda _: None),
-        ("POST", "/say"): after(say),
-        ("POST", "/new"): after(lambda _: games.begin()),
+        ("POST", "/state"): served.route(lambda _: None),
+        ("POST", "/say"): served.route(served.say),
+        ("POST", "/new"): served.route(served.begin),
     }

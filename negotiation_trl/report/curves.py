@@ -8,7 +8,8 @@ from typing import Any
 
 POINTS = 300
 _FAMILIES = ("outcome/", "teacher/", "coach/", "seconds/", "opponent/")
-_DRAWN = ("reward", "deal_rate", "first_offer_ratio", "sdpo_lambda", *_FAMILIES)
+_OF_SEVERAL_ISSUES = ("pareto_optimal", "points", "other_points", "joint_points", "nash_distance")
+_DRAWN = ("reward", "deal_rate", "first_offer_ratio", "sdpo_lambda", *_OF_SEVERAL_ISSUES, *_FAMILIES)
 
 
 def curves(lines: Iterable[Mapping[str, Any]], prefix: str = "") -> dict[str, dict[str, list[float]]]:

@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ..analysis.logs import Group
 from ..formats import Record
 from ..games.registry import game_of, replay
 from ..games.replies import strip_thinking, without_markup
 from ..protocols import derive_seed
-from .logs import Group
 
 NEWEST = 4  # groups
 MISFITS = 20  # groups that were too large, after which the search for a smaller one ends
@@ -19,27 +19,42 @@ def embedded(value: object) -> str:
     return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
-def sample(groups: Sequence[Group], gap_samples: Sequence[Mapping[str, Any]], room: int) -> list[Record]:
-    """Whole groups, newest first, in at most `room` bytes."""
-    with_gaps: dict[tuple[Any, ...], dict[int, Any]] = {}
-    for each in gap_samples:
-        with_gaps.setdefault((None, each["step"], each["group"]), {})[each["index"]] = each
-    chosen, misfits = {}, 0
-    for index in _by_priority(groups, with_gaps):
-        if index not in chosen:
-            group = groups[index]
-            gaps = with_gaps.get((group.dataset, group.step, group.number), {})
-            episodes = [each | {"credit": gaps.get(at)} for at, each in enumerate(group.read(show))]
-            shown = {"step": group.step, "dataset": group.dataset, "episodes": episodes}
-            if (size := len(embedded(shown)) + 1) <= room:
-                chosen[index], room = shown, room - size
-            elif (misfits := misfits + 1) == MISFITS:
-                break
-    order = sorted(chosen, key=lambda index: (-(groups[index].step or 0), index))
-    return [
-        chosen[index] | {"id": f"{groups[index].dataset}/{groups[index].step}/{groups[index].number}"}
-        for index in order
-    ]
+class Sampler:
+    """Keeps what it last chose, so that a live report replays only the episodes that are new to it."""
+
+    def __init__(self) -> None:
+        self._kept: dict[tuple[Group, int, int], tuple[Record, int]] = {}
+
+    def sample(self, groups: Sequence[Group], gap_samples: Sequence[Mapping[str, Any]], room: int) -> list[Record]:
+        """Whole groups, newest first, in at most `room` bytes."""
+        with_gaps: dict[tuple[Any, ...], dict[int, Any]] = {}
+        for each in gap_samples:
+            with_gaps.setdefault((None, each["step"], each["group"]), {})[each["index"]] = each
+        chosen, kept, misfits = {}, {}, 0
+        for index in _by_priority(groups, with_gaps):
+            if index not in chosen:
+                group = groups[index]
+                gaps = with_gaps.get((group.dataset, group.step, group.number), {})
+                key = group, len(group.lines), len(gaps)
+                shown, size = kept[key] = self._kept.get(key) or _show_group(group, gaps)
+                if size <= room:
+                    chosen[index], room = shown, room - size
+                elif (misfits := misfits + 1) == MISFITS:
+                    break
+        self._kept = kept
+        # Games of a person have no step, and numbers that fall.
+        return [chosen[index] for index in sorted(chosen, key=lambda at: (-(groups[at].step or 0), groups[at].number))]
+
+
+def _show_group(group: Group, gaps: Mapping[int, Any]) -> tuple[Record, int]:
+    """With its size in the page."""
+    shown = {
+        "id": f"{group.dataset}/{group.step}/{group.number}",
+        "step": group.step,
+        "dataset": group.dataset,
+        "episodes": [each | {"credit": gaps.get(at)} for at, each in enumerate(group.read(show))],
+    }
+    return shown, len(embedded(shown)) + 1
 
 
 def _by_priority(groups: Sequence[Group], with_gaps: Mapping[tuple[Any, ...], Any]) -> Iterator[int]:
@@ -59,7 +74,8 @@ def show(record: Mapping[str, Any]) -> Record:
         title = opening[-1]["content"][:100] if opening else ""
         return shown | {"title": title, "opening": opening, "turns": list(map(_message, messages[len(opening) :]))}
     episode = replay(record)
-    played: Record = game_of(episode).show(episode) | {"opponent": record.get("opponent")}
+    played: Record = game_of(episode).show(episode) | {"opponent": record.get("opponent"), "role": episode.rules.role}
+    played["reward"] = record.get("reward", episode.reward)  # which may be the user's own
     if "coach" in record:
         own_turns = (turn for turn in played["turns"] if turn["own"])
         for turn, correction in zip(own_turns, record["coach"], strict=False):

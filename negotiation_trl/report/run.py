@@ -3,12 +3,14 @@
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-
-import numpy as np
 
 from ..analysis.audit import audit
 from ..analysis.intervals import Interval, Tally, intervals
+from ..analysis.logs import EpisodeIndex, Group, by_evaluation
+from ..analysis.results import Folder, read_evaluation, read_run
+from ..analysis.settings import Origin, scored_role
 from ..errors import InputError
 from ..formats import (
     ALERTS,
@@ -26,38 +28,75 @@ from ..games.game import Referee
 from ..games.registry import replay
 from ..games.rules import OTHER
 from .curves import curves
-from .episodes import embedded, sample
-from .logs import EpisodeIndex, Group
+from .episodes import Sampler, embedded
+from .status import run_status
 
 AUDITED = 2000  # episodes
 MOST_ALERTS = 50
-MISSED_HEARTBEATS = 4
 Rewards = Mapping[int, Sequence[float | None]]  # by group
 
 
 class Run:
+    """It reads its folder again only when a file there has changed."""
+
     def __init__(self, folder: Path, name: str) -> None:
-        if not any(any(folder.glob(pattern)) for pattern in ("run.json", "eval*.json", "episodes*.jsonl")):
-            raise InputError(f"{folder} holds no run or evaluation. Pass the output folder of one that has begun.")
-        self._folder, self._name = folder, name
+        if folder.is_file():
+            raise InputError(f"{folder} is a file. Pass the output folder of a run or an evaluation.")
+        self.path, self._name = folder, name
         self._played, self._held_out = (
             EpisodeIndex(folder, f"{each}*.jsonl") for each in ("episodes", "eval_episodes")
         )
+        self._sampler = Sampler()
+        self._files: dict[str, tuple[int, int]] | None = None
+        self._about: Record = {}
+        self.readings = 0
+
+    def has_begun(self) -> bool:
+        return any(any(self.path.glob(pattern)) for pattern in ("run.json", "eval*.json", "episodes*.jsonl"))
 
     def describe(self, room: int) -> Record:
         """In at most about `room` bytes."""
+        if (files := self._list_files()) != self._files:
+            self._about, self._files = self._read(room), files
+            self.readings += 1
+        about = self._about
+        if about["kind"] == "training":
+            return about | {"status": run_status(self.path)}
+        if about.get("status", {}).get("state") == "unfinished":
+            silence = time.time() - max(written for _, written in files.values()) / 1e9  # it has no heartbeat
+            return about | {"status": about["status"] | {"silence": silence}}
+        return about
+
+    def to_compare(self) -> Folder | None:
+        """None where no settings are recorded."""
+        if RUN.exists(self.path):
+            return read_run(self.path, self._name, RUN.read(self.path), self._held_out.groups())
+        if settings := PENDING_EVALUATION.read(self.path).get("settings"):
+            return Folder(self._name, Origin.of_evaluation(self.path, settings), {}, has_ended=False)
+        stored = EVALUATION.read(self.path)
+        return read_evaluation(self.path, self._name, stored) if stored.get("settings") else None
+
+    def _list_files(self) -> dict[str, tuple[int, int]]:
+        """Each one's size and time. Of status.json, which a heartbeat renews, only the state counts."""
+        files = {STATUS.read(self.path).get("state", ""): (0, 0)}
+        for path in self.path.glob("*.json*"):
+            with suppress(FileNotFoundError):  # a draft, or a log that a new run has cleared
+                if not path.name.startswith(STATUS.name):
+                    files[path.name] = (stat := path.stat()).st_size, stat.st_mtime_ns
+        return files
+
+    def _read(self, room: int) -> Record:
         played, held_out = self._played.groups(), self._held_out.groups()
-        about = self._training(held_out, played) if RUN.exists(self._folder) else self._evaluation(played)
+        about = self._training(held_out, played) if RUN.exists(self.path) else self._evaluation(played)
+        if not self.has_begun():
+            about["status"] = {"state": "not_begun", "folder": str(self.path.resolve()), "exists": self.path.is_dir()}
         about |= {"name": self._name, "episodes": sum(len(group.lines) for group in [*played, *held_out])}
-        gap_samples = list(GAP_SAMPLES.read(self._folder))
-        return about | {"groups": sample([*held_out, *played], gap_samples, room - len(embedded(about)))}
+        gap_samples = list(GAP_SAMPLES.read(self.path))
+        return about | {"groups": self._sampler.sample([*held_out, *played], gap_samples, room - len(embedded(about)))}
 
     def _training(self, held_out: Sequence[Group], played: Sequence[Group]) -> Record:
-        settings, evaluations = RUN.read(self._folder), defaultdict[str, dict[int, list[Group]]](dict)
-        for group in held_out:
-            evaluations[str(group.dataset)].setdefault(group.step or 0, []).append(group)
-        results, latest = [], played
-        for dataset, by_step in evaluations.items():
+        settings, results, latest = RUN.read(self.path), [], played
+        for dataset, by_step in by_evaluation(held_out).items():
             first, latest = by_step[min(by_step)], by_step[max(by_step)]
             bars = [
                 _bar(
@@ -76,62 +115,57 @@ class Run:
             "kind": "training",
             "subject": Path(settings.get("model") or "").name,
             "opponent": settings.get("opponent"),
-            "status": self._status(),
             "results": results,
-            "alerts": list(ALERTS.read(self._folder))[-MOST_ALERTS:],
+            "alerts": list(ALERTS.read(self.path))[-MOST_ALERTS:],
             **_audit(latest),
-            "curves": curves(METRICS.read(self._folder)),
-            "held_out_curves": curves(EVAL_METRICS.read(self._folder), "eval_"),
+            "curves": curves(METRICS.read(self.path)),
+            "held_out_curves": curves(EVAL_METRICS.read(self.path), "eval_"),
         }
 
     def _evaluation(self, played: Sequence[Group]) -> Record:
-        pending = PENDING_EVALUATION.read(self._folder)
-        stored = pending or EVALUATION.read(self._folder)
-        about: Record = {"kind": "evaluation" if stored else "episodes", "results": [], "alerts": []}
+        pending = PENDING_EVALUATION.read(self.path)
+        stored = pending or EVALUATION.read(self.path)
+        about: Record = {"kind": "evaluation" if stored else "episodes", "results": self._results(played), "alerts": []}
         if settings := stored.get("settings"):
-            done, total = (
-                sum(len(group.lines) for group in played),
-                settings["products"]["count"] * settings["episodes"],
-            )
-            about["subject"] = (
-                f"{settings['buyer']['name']} buys from {settings['seller']['name']} ({settings['seller']['persona']})"
-            )
-            role = OTHER[settings["game"].get("role", "buyer")]
-            about["opponent"] = settings[role]["name"] + (f" ({settings[role]['persona']})" if role == "seller" else "")
+            names = {
+                "buyer": settings["buyer"]["name"],
+                "seller": f"{settings['seller']['name']} ({settings['seller']['persona']})",
+            }
+            role = scored_role(settings)
+            about["subject"] = f"{names[role]} as the {role}, against {names[OTHER[role]]}"
+            about["opponent"] = names[OTHER[role]]
             about["status"] = {
                 "state": "unfinished" if pending else "finished",
-                "done": done,
-                "total": total,
+                "done": sum(len(group.lines) for group in played),
+                "total": settings["products"]["count"] * settings["episodes"],
                 "unit": "episodes",
             }
-        if played:
-            bars = [_bar("evaluated", "model", _rewards(played)), *self._baselines(None)]
-            about["results"] = [{"dataset": None, "bars": bars, "gain": None, "groups": len(played)}]
         return about | (
             {"audit": stored["audit"], "audited": stored["episodes"]} if "audit" in stored else _audit(played)
         )
 
+    def _results(self, played: Sequence[Group]) -> list[Record]:
+        """A person's log may hold several games and both roles, whose rewards make no sense as one mean."""
+        sides = defaultdict(list)
+        for group in played:
+            sides[group.game, group.role].append(group)
+        several_games = len({game for game, _ in sides}) > 1
+        return [
+            {
+                "dataset": f"{game * several_games} as the {role}".strip() if len(sides) > 1 else None,
+                "bars": [_bar("evaluated", "model", _rewards(groups)), *self._baselines(None)],
+                "gain": None,
+                "groups": len(groups),
+            }
+            for (game, role), groups in sorted(sides.items())
+        ]
+
     def _baselines(self, dataset: str | None) -> list[Record]:
         rewards: dict[str, dict[int, list[float | None]]] = defaultdict(lambda: defaultdict(list))
-        for record in BASELINE_REWARDS.read(self._folder):
+        for record in BASELINE_REWARDS.read(self.path):
             if record.get("dataset") == dataset:
                 rewards[record["player"]][record["group"]].append(record["reward"])
         return [_bar(name, "script", each) for name, each in rewards.items()]
-
-    def _status(self) -> Record | None:
-        if not (status := STATUS.read(self._folder)):
-            return None
-        pace, silence = status["seconds_per_step"], time.time() - status["time"]
-        shown = {"state": status["state"], "done": status["step"], "total": status["max_steps"], "unit": "steps"}
-        # A kill leaves no last word. Before there was a heartbeat, the file was written once a step.
-        patience = MISSED_HEARTBEATS * status["heartbeat"] if "heartbeat" in status else max(10 * (pace or 360), 600)
-        if status["state"] in ("running", "waiting") and silence > patience:
-            return shown | {"state": "silent", "silence": silence}
-        if status.get("reason"):
-            shown["reason"] = status["reason"]
-        return shown | (
-            {"left": pace * (status["max_steps"] - status["step"])} if pace and status["state"] == "running" else {}
-        )
 
 
 def _rewards(groups: Sequence[Group]) -> Rewards:
@@ -145,9 +179,7 @@ def _bar(label: str, kind: str, rewards: Rewards) -> Record:
 
 def _interval(rewards: Rewards, baseline: Rewards | None = None) -> Interval:
     def tally(by_group: Rewards) -> Tally:
-        scored = [[reward for reward in by_group[key] if reward is not None] for key in sorted(by_group)]
-        sums, counts = (np.array([[float(total(each))] for each in scored]) for total in (sum, len))
-        return Tally(["reward"], sums, counts)
+        return Tally.of_measures([[{"reward": reward} for reward in by_group[key]] for key in sorted(by_group)])
 
     return intervals(tally(rewards), None if baseline is None else tally(baseline))["reward"]
 
@@ -158,5 +190,9 @@ def _audit(groups: Sequence[Group]) -> Record:
     for group in reversed(groups):
         if len(logged) < AUDITED:
             logged[:0] = group.read(lambda record: None if "messages" in record else replay(record))
-    episodes = list(filter(None, logged))
-    return {"audit": audit(episodes) if episodes else {}, "audited": len(episodes)}
+    episodes, findings = list(filter(None, logged)), {}
+    games = {episode.game for episode in episodes}
+    for game in sorted(games):
+        found = audit([episode for episode in episodes if episode.game == game])
+        findings |= {f"{name} ({game})" if len(games) > 1 else name: finding for name, finding in found.items()}
+    return {"audit": findings, "audited": len(episodes)}

@@ -1,12 +1,17 @@
 import csv
+import shutil
 
 import pytest
+from made_up_runs import make_seed, make_two_arms, set_status
 
 from negotiation_trl import evaluate
 from negotiation_trl.catalog.demo import demo_products
 from negotiation_trl.cli import main
 from negotiation_trl.errors import InputError
 from negotiation_trl.evaluation.compare import compare
+from negotiation_trl.files import write_json
+from negotiation_trl.formats import EVALUATION
+from negotiation_trl.players.folders import weights_digest
 
 PRODUCTS = [product.to_row() for product in demo_products(30)]
 
@@ -24,7 +29,7 @@ def evaluated(tmp_path):
 def test_differences_are_paired(evaluated):
     linear, twin, oracle = compare(
         [evaluated("a"), evaluated("b"), evaluated("c", buyer="scripted:oracle", episodes=8)]
-    )
+    ).evaluations
     difference, alone = oracle.difference["reward"], oracle.metrics["reward"]
     assert twin.difference["reward"] == {"mean": 0, "low": 0, "high": 0}
     assert difference["mean"] == pytest.approx(alone["mean"] - linear.metrics["reward"]["mean"])
@@ -56,7 +61,7 @@ def test_a_folder_without_a_whole_evaluation_is_refused(evaluated, tmp_path):
 
 def test_each_format_holds_the_same_difference_and_keeps_names_as_text(evaluated, capsys):
     folders = [evaluated("base"), evaluated("=a|<b>", buyer="scripted:naive")]
-    difference = compare(folders)[1].difference["reward"]
+    difference = compare(folders).evaluations[1].difference["reward"]
     printed = {}
     for style in ("table", "markdown", "csv"):
         main(["compare", *map(str, folders), "--format", style])
@@ -67,3 +72,92 @@ def test_each_format_holds_the_same_difference_and_keeps_names_as_text(evaluated
     assert r"| =a\|\<b\> |" in printed["markdown"]
     row = list(csv.DictReader(printed["csv"].splitlines()))[1]
     assert (row["evaluation"], float(row["difference_low"])) == ("'=a|<b>", difference["low"])
+
+
+def test_runs_that_differ_only_in_their_seed_are_one_arm(tmp_path, capsys):
+    folders = make_two_arms(tmp_path)
+    slow, fast = compare(folders[::3] + folders[1::3] + folders[2::3]).arms
+    assert [slow.name, list(fast.members)] == ["slow (3 seeds)", ["fast-1", "fast-2", "fast-3"]]
+    assert [slow.metrics["reward"]["mean"], fast.metrics["reward"]["mean"]] == pytest.approx([0.3, 0.7])
+    # The products cancel, which leaves a t interval of 4 degrees of freedom, with a deviation of 0.1 in each arm.
+    margin = 2.7764 * 0.1 * (2 / 3) ** 0.5
+    assert list(fast.difference["reward"].values()) == pytest.approx([0.4, 0.4 - margin, 0.4 + margin], abs=1e-4)
+
+    main(["compare", *map(str, folders)])
+    printed = " ".join(capsys.readouterr().out.split())
+    for words in ("+0.400 [+0.173, +0.627] *", "learning_rate 0.001 0.01", "slow pools slow-1, slow-2, slow-3,"):
+        assert words in printed
+    assert "output_dir" not in printed
+
+
+def test_one_recipe_alone_gets_its_interval(tmp_path, capsys):
+    main(["compare", *map(str, make_two_arms(tmp_path)[:3]), "--format", "markdown"])
+    assert (
+        "| reward | slow (3 seeds) | 0.300 [0.032, 0.568] |\n" in capsys.readouterr().out
+    )  # hypot(0.1, 4.303 × 0.058)
+
+
+def test_a_seed_is_not_counted_twice(tmp_path):
+    first, second, *_ = make_two_arms(tmp_path)
+    comparison = compare([first, second, shutil.copytree(first, tmp_path / "copy")])
+    assert [arm.name for arm in comparison.arms] == ["slow (2 seeds)", "copy (1 seed)"]
+    assert "copy has the recorded settings and the seed of slow-1, so they are not pooled." in comparison.notes
+
+
+def test_a_seed_that_is_behind_is_left_out_unless_it_was_stopped_for_its_health(tmp_path):
+    folders = [make_seed(tmp_path / "a1", 1, [0.5, 0.5]), make_seed(tmp_path / "a2", 2, [0.1, 0.1], 3, "running")]
+    comparison = compare(folders)
+    assert comparison.arms[0].metrics["reward"]["mean"] == pytest.approx(0.5)
+    assert "a2 has not finished and is behind the other seeds, so it is left out." in comparison.notes
+    set_status(folders[1], 3, "stopped", cause="health")
+    comparison = compare(folders)
+    assert comparison.arms[0].metrics["reward"]["mean"] == pytest.approx(0.3)
+    assert "The result of a2 is that of step 3." in comparison.notes
+
+
+@pytest.mark.parametrize(
+    ("rewards", "config", "reason"),
+    [([0.5] * 3, {}, "products differ: products.count is 2"), ([0.5] * 2, {"opponent": "tiny"}, "their sellers")],
+)
+def test_runs_with_other_products_or_opponents_are_refused(tmp_path, rewards, config, reason):
+    with pytest.raises(InputError, match=f"{reason}.*compare the evaluations"):
+        compare([make_seed(tmp_path / "a", 1, [0.5] * 2), make_seed(tmp_path / "b", 2, rewards, **config)])
+
+
+def test_a_run_needs_a_held_out_result_and_another_run(tmp_path, evaluated):
+    first, second, *_ = make_two_arms(tmp_path)
+    with pytest.raises(InputError, match=r"slow-1 is a training run and .*script an evaluation"):
+        compare([evaluated("script"), first])
+    (second / "eval_episodes.jsonl").unlink()
+    with pytest.raises(InputError, match="slow-2 has played no held-out episodes"):
+        compare([first, second])
+
+
+def test_evaluations_are_pooled_by_the_runs_of_their_models_and_keep_their_own_rows(tmp_path, evaluated, capsys):
+    def of_model(run, name, **settings):
+        """A script plays in its place."""
+        (run / "model.safetensors").write_text(run.name)
+        stored = EVALUATION.read(folder := evaluated(name, episodes=1, catalog=PRODUCTS[:8], **settings))
+        stored["settings"]["buyer"] = {"name": run.name, "weights_digest": weights_digest(str(run))}
+        write_json(folder / "eval.json", stored)
+        return folder
+
+    runs = make_two_arms(tmp_path)
+    folders = [
+        of_model(runs[0], "e1"),
+        of_model(runs[1], "e2"),
+        of_model(runs[1], "e3", seed=1),
+        of_model(runs[3], "f"),
+    ]
+    comparison = compare(folders)
+    e1, e2, e3, _ = (each.metrics["reward"]["mean"] for each in comparison.evaluations)
+    assert comparison.arms[0].metrics["reward"]["mean"] == pytest.approx((e1 + (e2 + e3) / 2) / 2)
+    assert ["learning_rate", "0.001", "0.01"] in comparison.settings
+
+    capsys.readouterr()
+    main(["compare", *map(str, folders), "--format", "csv"])
+    rows = [row for row in csv.DictReader(capsys.readouterr().out.splitlines()) if row["metric"] == "reward"]
+    assert [row["evaluation"] for row in rows] == ["e1", "e2", "e3", "f", "e (2 seeds)", "f (1 seed)"]
+
+    (runs[0] / "model.safetensors").write_text("trained again")
+    assert "e1 (1 seed)" in [arm.name for arm in compare(folders).arms]

@@ -1,9 +1,10 @@
 """Run folders whose every figure is known."""
 
+import time
 from dataclasses import replace
 
 from browser import HOSTILE
-from support import LAMP, negotiate
+from support import LAMP, deal_at, negotiate
 
 from negotiation_trl.files import append_json_lines, write_json
 from negotiation_trl.games.price.records import to_record
@@ -38,3 +39,33 @@ def make_run(folder):
         folder / "health.jsonl", [{"step": 2, "level": "warning", "signal": "reward", "message": "It fell."}]
     )
     return folder
+
+
+def set_status(folder, step, state="running", ago=0, **more):
+    status = {"state": state, "step": step, "max_steps": 9, "seconds_per_step": 60, "heartbeat": 15}
+    write_json(folder / "status.json", status | {"time": time.time() - ago} | more)
+
+
+def make_seed(folder, seed, rewards, step=9, state="finished", **config):
+    """A run whose held-out reward on each product goes from 0 to the one given."""
+    folder.mkdir(parents=True)
+    config = {"seed": seed, "output_dir": str(folder), "learning_rate": 0.001, "opponent": "scripted"} | config
+    run = {"format_version": 1, "versions": {}, "model": "tiny", "task": "bargaining", "opponent": "scripted"}
+    write_json(folder / "run.json", run | {"config": config})
+    set_status(folder, step, state)
+    for at, held_out in {0: [0] * len(rewards), step: rewards}.items():
+        # The lamp's budget is $80 and its cost $40.
+        deals = [deal_at(80 - 40 * each, replace(LAMP, codename=f"lamp_{n}")) for n, each in enumerate(held_out)]
+        records = [to_record(deal, step=at, dataset="eval", group=n) for n, deal in enumerate(deals)]
+        append_json_lines(folder / "eval_episodes.jsonl", records)
+    append_json_lines(folder / "metrics.jsonl", [{"step": at, "reward": seed / 10} for at in (1, 2)])
+    return folder
+
+
+def make_two_arms(folder):
+    """Each product adds the same to every seed. The seeds of `slow` add 0.1, 0.2 and 0.3; those of `fast`, 0.4 more."""
+    return [
+        make_seed(folder / f"{name}-{seed}", seed, [seed / 10 + gain + each for each in (0, 0.1, 0.2)], **config)
+        for name, gain, config in [("slow", 0, {}), ("fast", 0.4, {"learning_rate": 0.01, "prompts": HOSTILE})]
+        for seed in (1, 2, 3)
+    ]

@@ -188,7 +188,7 @@ def test_a_comparison_goes_by_the_model_that_was_served(server, tmp_path):
         return tmp_path / name
 
     bare = run("bare", server.url)
-    assert len(compare([bare, run("named", f"{server.url}#only-model")])) == 2
+    assert len(compare([bare, run("named", f"{server.url}#only-model")]).evaluations) == 2
     serve_another_model(server)
     with pytest.raises(InputError, match=r"#only-model.*#another"):
         compare([bare, run("swapped", server.url)])

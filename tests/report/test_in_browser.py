@@ -1,23 +1,17 @@
-import json
 import re
-import time
-from http.client import HTTPConnection
 
 import pytest
-from browser import AS_SHOWN, HOSTILE, opened
-from made_up_runs import group_at, make_run
+from browser import AS_SHOWN, HOSTILE, SCREENS, opened
+from made_up_runs import group_at, make_run, make_two_arms
 from playwright.sync_api import expect
-from serving import serving
-from stand_in import completion
-from support import lines
+from support import negotiate
 
 from negotiation_trl import cli, evaluate
 from negotiation_trl.environments.transcript import Transcript
-from negotiation_trl.files import append_json_lines, write_json
+from negotiation_trl.files import append_json_lines
+from negotiation_trl.games.price.records import to_record
 
 pytestmark = pytest.mark.slow
-expect.set_options(timeout=30_000)
-COMMAND = ["-m", "negotiation_trl"]
 
 
 @pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (360, "dark")])
@@ -40,7 +34,7 @@ def test_the_report_filters_hovers_and_keeps_text_as_text(tmp_path, width, schem
         expect(outcomes.locator(".legendtext")).to_contain_text("<b id=hit>x</b></script>")
 
         page.locator("#tokens .token.less").hover()
-        expect(page.locator("#tip")).to_have_text("credit −1.250; the turn's advantage 0.700")
+        expect(page.locator("#tip")).to_have_text("teacher gap −1.250; the turn's advantage 0.700")
         expect(page.locator("#feedback")).to_contain_text(f"Open lower. {AS_SHOWN}")
 
         rows = page.locator("#list tr")
@@ -56,13 +50,13 @@ def test_the_report_filters_hovers_and_keeps_text_as_text(tmp_path, width, schem
         expect(rows).to_have_count(2)
         rows.last.click()
         cards = page.locator("#group article")
-        expect(cards.locator("h3")).to_have_text(["seller_quit, reward 0.00", "deal at $70, reward 0.25"])
+        expect(cards.locator("h3")).to_have_text(["seller quit, reward 0.00", "deal at $70, reward 0.25"])
         thought = AS_SHOWN.replace("<!--", "")  # which marks thinking, as <think> does
         expect(cards.last.locator(".thought")).to_have_text(f"secret plan {thought}")
         expect(cards.last.locator(".invalid")).to_contain_text("[SELL] $1")
         cards.last.scroll_into_view_if_needed()
         expect(cards.last.locator(".chart")).to_contain_text("budget $80")
-        assert cards.last.locator(".chart").evaluate("box => box.data.map(trace => trace.y)") == [[50, 70], [70]]
+        assert cards.last.locator(".chart").evaluate("box => box.data.map(trace => trace.y)") == [[50, 70], [70], [1]]
 
         page.fill("#filter-title", "")
         page.select_option("#filter-run", "other")
@@ -87,79 +81,61 @@ def test_the_report_shows_the_coachs_word_under_the_turn_that_it_is_about(tmp_pa
         expect(corrected.locator(".coach")).to_have_text(f"The coach: this lost about 0.25. Offer less. {AS_SHOWN}")
 
 
-def status_of(port, path, method="GET", **headers):
-    connection = HTTPConnection("127.0.0.1", port)
-    connection.request(method, path, headers=headers)
-    return connection.getresponse().status
+def ticks(card, axis):
+    card.scroll_into_view_if_needed()
+    expect(card.locator(f".{axis}tick").first).to_be_visible()
+    return card.locator(f".{axis}tick").all_text_contents()
 
 
-def test_a_live_run_is_followed_and_nothing_else_is_served(tmp_path):
-    folder = make_run(tmp_path / "run")
-
-    def at(step):
-        write_json(
-            folder / "status.json",
-            {"state": "running", "step": step, "max_steps": 9, "time": time.time(), "seconds_per_step": 60},
+@SCREENS
+def test_several_runs_show_their_difference_and_their_settings_with_seeds_as_one_arm(tmp_path, screen):
+    cli.main(["report", *map(str, make_two_arms(tmp_path)), "--output", str(tmp_path / "report.html")])
+    with opened((tmp_path / "report.html").as_uri(), viewport=screen) as page:
+        comparison = page.locator("#comparison")
+        expect(comparison.locator(".verdict")).to_have_text(
+            "fast (3 seeds) is better than slow (3 seeds): reward +0.400 [0.173, 0.627]"
         )
-
-    at(2)
-    with serving(*COMMAND, "report", folder, "--serve") as server, opened(server.url) as page:
-        expect(page.locator(".status")).to_have_text("running: 2 of 9 steps, about 7 min left")
-        page.select_option("#filter-outcome", "deal")
-        append_json_lines(folder / "episodes.jsonl", group_at(3, 3, "Newest"))
-        for name in ("episodes", "metrics", "credit"):
-            with (folder / f"{name}.jsonl").open("a") as log:
-                log.write('{"step": 4, "rew')
-        at(3)
-        expect(page.locator(".status")).to_contain_text("3 of 9")
-        expect(page.locator("#list tr")).to_have_count(4)
-        expect(page.locator("#list tr").first).to_contain_text("Newest")
-        assert {status_of(server.port, path) for path in ("/run.json", "/../run/episodes.jsonl")} == {404}
-        assert status_of(server.port, "/report.json", Host="elsewhere.invalid") == 403
+        settings = comparison.locator(".card", has_text="The settings that differ")
+        expect(settings.locator("td")).to_contain_text(
+            ["learning_rate", "0.001", "0.01", "prompts", "not set", "<b id"]
+        )
+        expect(settings.locator("td")).to_have_count(6)
+        expect(settings).to_contain_text("fast pools fast-1, fast-2, fast-3")
+        page.click("text=All metrics")
+        expect(comparison.locator("tr", has_text="bargained_ratio")).to_be_visible()
+        reward = page.locator("#curves .card").first
+        assert ticks(reward, "x") == ["0", "1", "2"]
+        expect(reward.locator(".legendtext")).to_have_text(["slow", "fast"])
 
 
-def test_a_whole_negotiation_in_the_browser(tmp_path, server):
-    replies = [f"Thought: PRIVATE\nTalk: {talk}\nAction: [SELL] $70" for talk in (HOSTILE, "That is <3 & final.")]
-    server.queue += map(completion, replies)
-    rows = [{"title": HOSTILE, "list_price": 100, "cost": 43.21}] * 8
-    (tmp_path / "lamps.json").write_text(json.dumps(rows))
-    flags = [
-        "--web",
-        "--catalog",
-        tmp_path / "lamps.json",
-        "--opponent",
-        server.url,
-        "--output-dir",
-        tmp_path / "games",
+@SCREENS
+def test_a_broken_rule_is_shown_as_what_it_was_and_no_match_has_a_way_out(tmp_path, screen):
+    episodes = [
+        negotiate("[BUY] $50", "[SELL] $90", "[BUY] $85"),
+        negotiate("[BUY] $20", "[SELL] $30", role="seller"),
+        negotiate("[BUY] $9000000"),
     ]
-    with serving(*COMMAND, "play", *flags) as game, opened(game.url, viewport={"width": 360, "height": 700}) as page:
-        answers = []
+    append_json_lines(tmp_path / "episodes.jsonl", map(to_record, episodes))
+    cli.main(["report", str(tmp_path)])
+    with opened((tmp_path / "report.html").as_uri(), viewport=screen) as page:
+        rows, card = page.locator("#list tr"), page.locator("#group article")
 
-        def say(text=None):
-            if text:
-                page.fill("#text", text)
-            with page.expect_response("**/say") as response:
-                page.keyboard.press("Enter")
-            answers.append(response.value.text())
+        def crossed():
+            assert all(re.fullmatch(r"\$?\d+", each) for axis in "xy" for each in ticks(card, axis))
+            return card.locator(".chart").evaluate("box => box.data.at(-1)")
 
-        expect(page.locator("#product h3")).to_have_text(AS_SHOWN)
-        say("I'll give you 95")
-        expect(page.locator("#slip")).to_contain_text("above your budget of $80")
-        say("<b id=hit>how about 45?")
-        expect(page.locator("#understood")).to_contain_text("[BUY] $45")
-        expect(page.locator("#turns .turn")).to_have_count(0)
-        say()
-        expect(page.locator("#turns .buyer")).to_contain_text("<b id=hit>how about 45?read as [BUY] $45")
-        say("no")
-        expect(page.locator("#turns .seller").last).to_contain_text("That is <3 & final.[SELL] $70")
-        assert not any(secret in answer for answer in answers for secret in ("43.21", "4321", "PRIVATE"))
-        assert status_of(game.port, "/new", "POST", Origin="http://elsewhere.invalid") == 403
-        say("quit")
-        say("ok, deal")
-        expect(page.locator("#understood")).to_contain_text("[DEAL] $70")
-        say()
-        expect(page.locator("#ending")).to_contain_text("cost $43.21")
-        expect(page.locator("#ending")).to_contain_text("The buyer got $10 (27%).")
-        page.click("#again")
-        expect(page.locator("#turns .turn")).to_have_count(0)
-    assert [(each["outcome"], each["price"]) for each in lines(tmp_path / "games/episodes.jsonl")] == [("deal", 70)]
+        rows.last.click()
+        expect(card.locator(".ended")).to_contain_text("This ended the episode: [BUY] $85 is over the budget of $80.")
+        assert crossed().items() >= {"name": "broke a rule", "x": [2], "y": [85]}.items()
+        rows.first.click()
+        assert crossed().items() >= {"text": ["$9000000"], "y": [160]}.items()
+        page.select_option("#filter-role", "seller")
+        expect(card.locator(".ended")).to_contain_text("[SELL] $30 is below the cost of $40.")
+        assert crossed().items() >= {"x": [1.5], "y": [30]}.items()
+
+        page.select_option("#filter-outcome", "buyer_over_budget")
+        page.fill("#filter-title", "lamp")
+        expect(page.locator("#matching")).to_contain_text("No episode here matches.")
+        page.click("text=Clear the filters")
+        expect(rows).to_have_count(3)
+        expect(page.locator("#filter-title")).to_have_value("")

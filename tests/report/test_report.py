@@ -4,14 +4,17 @@ import sys
 
 import pytest
 import torch
-from made_up_runs import group_at, make_run
-from support import lines, run_command
+from made_up_runs import group_at, make_run, make_seed, make_two_arms
+from support import deal_at, lines, negotiate, run_command
 
 from negotiation_trl import cli, evaluate
 from negotiation_trl.errors import InputError
-from negotiation_trl.files import write_json
+from negotiation_trl.evaluation.compare import compare
+from negotiation_trl.files import append_json_lines, write_json
+from negotiation_trl.games.price.records import to_record
 from negotiation_trl.players.local.loading import load_weights
 from negotiation_trl.report.curves import curves
+from negotiation_trl.report.episodes import show
 from negotiation_trl.report.page import Report
 from negotiation_trl.training.callbacks.gap_samples import sampled_indices
 
@@ -90,7 +93,8 @@ def test_a_growing_log_is_followed_through_half_lines_and_a_resume(tmp_path):
     assert shown(whole + line.replace(b'"step": 3', b'"step": 4').replace(b"DEAL", b"deal") + b"\n") == (7, 4)
     assert shown(whole) == shown(whole.replace(b"\n", b"\r")) == shown(whole.replace(b"\n", b"\r\n")) == (6, 2)
     with pytest.raises(InputError, match=r"episodes.jsonl, byte \d+: not valid JSON"):
-        shown(whole + line[:40] + b"\n")
+        shown(whole + line + b"\n" + line[:40] + b"\n")
+    assert shown(whole + line + b"\n") == (7, 3)  # once it is mended
 
 
 def test_a_run_that_was_killed_is_not_said_to_be_running(tmp_path):
@@ -99,6 +103,45 @@ def test_a_run_that_was_killed_is_not_said_to_be_running(tmp_path):
         folder / "status.json", {"state": "running", "step": 2, "max_steps": 9, "time": 0, "seconds_per_step": 5}
     )
     assert Report([folder]).data()["runs"][0]["status"]["state"] == "silent"
+
+
+@pytest.mark.parametrize(
+    ("role", "replies", "broke", "price"),
+    [
+        ("buyer", ["[BUY] $95"], "[BUY] $95 is over the budget of $80", 95),
+        ("buyer", ["[BUY] $50", "[SELL] $90", "[DEAL] $90"], "[DEAL] $90 is over the budget of $80", 90),
+        (
+            "buyer",
+            ["[BUY] $50", "[SELL] $70", "[DEAL] $60"],
+            "[DEAL] $60 accepts a price that was not on the table",
+            60,
+        ),
+        ("buyer", ["[SELL] $50"], "[SELL] $50 is the other side's move", 50),
+        ("buyer", ["Hello"], "no action could be read", None),
+        ("buyer", ["[BUY] $50", *["[SELL] $30"] * 6], "[SELL] $30 is below the cost of $40", 30),
+        ("seller", ["[BUY] $20", "[SELL] $30"], "[SELL] $30 is below the cost of $40", 30),
+        ("seller", ["[BUY] $50", "[DEAL] $60"], "[DEAL] $60 accepts a price that was not on the table", 60),
+    ],
+)
+def test_an_invalid_reply_is_shown_with_the_rule_that_it_broke(role, replies, broke, price):
+    last = show(to_record(negotiate(*replies, role=role)))["turns"][-1]
+    assert (last["broke"], last.get("refused_price")) == (broke, price)
+
+
+def test_a_persons_games_in_the_two_roles_are_not_averaged_together(tmp_path):
+    episodes = [deal_at(50), negotiate("[BUY] $50", "[DEAL] $50", role="seller"), deal_at(60)]
+    append_json_lines(tmp_path / "episodes.jsonl", map(to_record, episodes))
+    (run,) = Report([tmp_path]).data()["runs"]
+    means = {result["dataset"]: result["bars"][0]["mean"] for result in run["results"]}
+    assert means == {"as the buyer": (0.75 + 0.5) / 2, "as the seller": 0.25}
+
+
+def test_several_runs_are_compared_as_the_command_compares_them(tmp_path):
+    folders = [*make_two_arms(tmp_path), make_seed(tmp_path / "other", 1, [0.5, 0.5])]
+    _, fast, other = Report(folders).data()["comparison"]["results"]
+    assert fast["difference"] == compare(folders[:6]).arms[1].difference
+    assert other["difference"] is None
+    assert other["obstacle"].startswith("their products differ")
 
 
 def test_a_long_curve_keeps_its_mean():

@@ -1,10 +1,13 @@
 """An episode as the terminal and the report show it."""
 
+from copy import copy
+
 from ...catalog.money import format_price, to_dollars
 from ...formats import Record
 from ...terminal import printable
 from ..replies import reply_parts, without_markup
 from .referee import Negotiation, Turn
+from .reward import Slip
 
 
 def describe_episode(episode: Negotiation) -> str:
@@ -30,13 +33,14 @@ def show_episode(episode: Negotiation) -> Record:
         "title": product.title,
         "codename": product.codename,
         "prices": {name: to_dollars(cents) for name, cents in prices.items()},
-        "turns": [_turn(turn) | {"own": turn.role == role} for turn in episode.turns],
+        "turns": [_turn(turn, episode) | {"own": turn.role == role} for turn in episode.turns],
     }
 
 
-def _turn(turn: Turn) -> Record:
+def _turn(turn: Turn, episode: Negotiation) -> Record:
     if turn.statement is None:
-        return {"who": turn.role, "said": turn.text, "invalid": "cut off" if turn.truncated else "invalid"}
+        invalid = "cut off" if turn.truncated else "invalid"
+        return {"who": turn.role, "said": turn.text, "invalid": invalid, **_broken_rule(turn, episode)}
     private = "".join(
         char for char, part in zip(turn.text, reply_parts(turn.text), strict=True) if part in ("thought", "other")
     )
@@ -49,3 +53,20 @@ def _turn(turn: Turn) -> Record:
         "action": str(action),
         "price": price,
     }
+
+
+def _broken_rule(turn: Turn, episode: Negotiation) -> Record:
+    """What was wrong with an invalid reply, and the price that it named."""
+    if turn.truncated:
+        return {"broke": "cut off at the token limit"}
+    if not (statement := episode.read(turn.text, turn.role)):
+        return {"broke": "no action could be read"}
+    referee, action, product = copy(episode), statement.action, episode.product
+    referee.to_move = turn.role
+    if turn.role == "buyer":
+        past_limit = f"is over the budget of {format_price(product.budget)}"
+    else:
+        past_limit = f"is below the cost of {format_price(product.cost)}"
+    reasons: dict[Slip | None, str] = {Slip.FORMAT: "is the other side's move", Slip.PAST_LIMIT: past_limit}
+    reason = reasons.get(referee.slip_in(statement), "accepts a price that was not on the table")
+    return {"broke": f"{action} {reason}", "refused_price": to_dollars(action.price)}

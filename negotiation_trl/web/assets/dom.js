@@ -25,16 +25,72 @@ function el(name, ...children) {
   return fill(element, children);
 }
 
-const figure = (value, digits = 3) => (value == null ? "none" : value.toFixed(digits).replace("-", "−"));
-const dollars = (value) => `$${Number.isInteger(value) ? value : value.toFixed(2)}`;
+// An element with a key stays itself through `update`, wherever it moves among its siblings.
+function keyed(key, element) {
+  element.dataset.key = key;
+  return element;
+}
 
-function turnView(turn, label = turn.who) {
+const action = (text, onclick) => Object.assign(el("button.link", text), { onclick, type: "button" });
+
+// As `fill`, but what is there already stays, and with it the focus, the selection and what the reader has unfolded.
+function update(parent, ...children) {
+  const kind = (node) => `${node.nodeName} ${node.dataset?.key ?? node.classList?.[0] ?? ""}`;
+  const spare = new Map();
+  for (const node of parent.childNodes) spare.set(kind(node), [...(spare.get(kind(node)) ?? []), node]);
+  const nodes = [...fill(document.createDocumentFragment(), children).childNodes].map((fresh) => {
+    const old = spare.get(kind(fresh))?.shift();
+    return old ? become(old, fresh) : fresh;
+  });
+  for (const node of [...spare.values()].flat()) node.remove();
+  let next = parent.firstChild;
+  for (const node of nodes) {
+    if (node === next) next = node.nextSibling;
+    else parent.insertBefore(node, next);
+  }
+  return parent;
+}
+
+function become(old, fresh) {
+  if (old.become) {
+    old.become(fresh);
+  } else if (old instanceof Text) {
+    if (old.data !== fresh.data) old.data = fresh.data;
+  } else {
+    for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+      if (name === "open" || old.getAttribute(name) === fresh.getAttribute(name)) continue;
+      if (fresh.hasAttribute(name)) old.setAttribute(name, fresh.getAttribute(name));
+      else old.removeAttribute(name);
+    }
+    old.onclick = fresh.onclick;
+    update(old, [...fresh.childNodes]);
+  }
+  return old;
+}
+
+// Scrolls so that the first of `landmarks` in view stays where it is while `change` moves things above it.
+function keepingPlace(scroller, landmarks, change) {
+  const edge = scroller === document.scrollingElement ? 0 : scroller.getBoundingClientRect().top;
+  const top = (element) => element.getBoundingClientRect().top;
+  const places = scroller.scrollTop ? [...landmarks].filter((each) => each.offsetParent).map((each) => [each, top(each)]) : [];
+  change();
+  const kept = places.filter(([each]) => each.offsetParent);
+  const [landmark, before] = kept.find(([, at]) => at >= edge) ?? kept.at(-1) ?? [];
+  if (landmark) scroller.scrollTop += top(landmark) - before;
+}
+
+const figure = (value, digits = 3) => (value == null ? "none" : value.toFixed(digits).replace("-", "−"));
+const count = (value) => value.toLocaleString("en");
+const words = (name) => name.replaceAll("_", " ");
+
+function turnView(turn, { label = turn.who, ended = false } = {}) {
   return el(
-    `div.turn.${turn.who}${turn.invalid ? ".invalid" : ""}`,
-    el("div.who", label, turn.invalid && ` · ${turn.invalid}, never heard`),
+    `div.turn.${turn.who}${turn.invalid ? ".invalid" : ""}${ended ? ".ended" : ""}`,
+    el("div.who", label, turn.invalid && !ended && ", never heard"),
     turn.thought && el("div.thought.text", turn.thought),
     turn.said && el("div.text", turn.said),
     turn.action && el("div.action", turn.action),
+    turn.invalid && el("div.broke", ended ? "This ended the episode: " : "Discarded: ", turn.broke ?? turn.invalid, "."),
     turn.coach && el("div.coach.text", `The coach: this lost about ${figure(turn.coach.regret, 2)}. ${turn.coach.advice}`),
   );
 }

@@ -1,122 +1,130 @@
-// The episode browser, and the teacher's credit.
+// The episode browser: its filters, its list, and the group of the episode that is open.
 
-const LISTED = 200;
-const FILTERS = ["run", "step", "outcome", "opponent", "coach"];
+const LISTED = 200; // rows at a time
+const FILTERS = ["run", "step", "role", "outcome", "opponent", "coach"];
+const ALL_FILTERS = [...FILTERS, "title"].map((name) => $(`#filter-${name}`));
 let entries = [];
-let chosen = null; // an entry's id, once the reader has picked one
+let opened = null; // stays open through updates, even once its group has left the sample
+let listed = LISTED;
 
 function setOptions(select, options) {
   const before = select.value;
-  fill(select, options.map(([value, text]) => Object.assign(el("option", text), { value })));
+  update(select, options.map(([value, text]) => keyed(value, Object.assign(el("option", text), { value }))));
   if (options.some(([value]) => value === before)) select.value = before;
 }
 
-function showEpisodes(runs) {
-  entries = runs.flatMap((run) => run.groups.flatMap((group) => group.episodes.map((episode, index) => ({
+function entriesOf(run, group) {
+  const dataset = group.dataset ? `, ${group.dataset.replace(/^eval_?/, "held out ").trim()}` : "";
+  return group.episodes.map((episode, index) => ({
     id: `${run.name}/${group.id}/${index}`,
     run: run.name,
-    step: group.step == null ? "–" : `${group.step}${group.dataset ? `, ${group.dataset.replace(/^eval_?/, "held out ").trim()}` : ""}`,
+    step: group.step == null ? "–" : `${group.step}${dataset}`,
+    role: episode.role,
     outcome: episode.outcome,
     opponent: episode.opponent ?? run.opponent ?? "the run's own",
     coach: episode.coach,
     group,
     episode,
-  }))));
+  }));
+}
+
+function showEpisodes(runs) {
+  entries = runs.flatMap((run) => run.groups.flatMap((group) => entriesOf(run, group)));
   for (const name of FILTERS) {
     const select = $(`#filter-${name}`);
     const values = [...new Set([...entries.map((entry) => entry[name]), select.value])].filter(Boolean);
-    setOptions(select, [["", "all"], ...values.map((value) => [value, value])]);
-    select.parentElement.hidden = values.length < 2;
+    setOptions(select, [["", "all"], ...values.map((value) => [value, name === "outcome" ? words(value) : value])]);
+    select.parentElement.hidden = values.length < 2 && !select.value;
   }
   const total = runs.reduce((sum, run) => sum + run.episodes, 0);
-  fill($("#sampled"), entries.length === total ? `All ${total.toLocaleString("en")} episodes are here.` :
-    `A sample of ${entries.length.toLocaleString("en")} of the ${total.toLocaleString("en")} episodes, in whole groups: the newest, ` +
-    "one for each outcome, those with the teacher's credit, and the rest at random. The results and the curves count all.");
+  const sample = `A sample of ${count(entries.length)} of the ${count(total)} episodes, in whole groups: the newest, one for each ` +
+    "outcome, those with teacher gaps, and the rest at random. The results and the curves count all, and negotiation-trl replay prints all.";
+  update($("#sampled"), !total ? "No episode has been logged yet." : entries.length === total ? `All ${count(total)} episodes are here.` : sample);
+  $("#browser").hidden = !total && !opened;
+  opened = entries.find((entry) => entry.id === opened?.id) ?? opened;
   showList();
+  showCredits(entries, runs.length > 1);
+}
 
-  const credited = entries.filter((entry) => entry.episode.credit);
-  $("#credit").hidden = $("a[href='#credit']").hidden = !credited.length;
-  const title = ({ run, step, episode }) =>
-    `${runs.length > 1 ? `${run}, ` : ""}step ${step}: ${episode.outcome}, reward ${figure(episode.reward, 2)}`;
-  setOptions($("#credit-choice"), credited.map((entry) => [entry.id, title(entry)]));
-  showCredit();
+function passes(entry) {
+  const { title, codename } = entry.episode;
+  return FILTERS.every((name) => ["", entry[name]].includes($(`#filter-${name}`).value)) &&
+    `${title} ${codename ?? ""}`.toLowerCase().includes($("#filter-title").value.trim().toLowerCase());
 }
 
 function showList() {
-  const words = $("#filter-title").value.toLowerCase();
-  const matching = entries.filter((entry) =>
-    FILTERS.every((name) => ["", entry[name]].includes($(`#filter-${name}`).value)) &&
-    `${entry.episode.title} ${entry.episode.codename ?? ""}`.toLowerCase().includes(words));
-  const current = matching.find((entry) => entry.id === chosen) ?? matching[0];
-  fill($("#matching"), `${matching.length.toLocaleString("en")} match.`, matching.length > LISTED && ` The first ${LISTED} are listed.`);
-  fill($("#list"), matching.slice(0, LISTED).map((entry) => {
-    const { title, outcome, reward } = entry.episode;
-    const cells = [entry.step, el("button.link", title.slice(0, 100) || "(no title)"), outcome].map((each) => el("td", each));
-    const row = el(entry === current ? "tr.chosen" : "tr", cells, el("td.number", figure(reward, 2)));
-    row.onclick = () => {
-      chosen = entry.id;
-      $("#list .chosen")?.classList.remove("chosen");
-      row.classList.add("chosen");
-      showGroup(entry);
-    };
-    return row;
-  }));
-  showGroup(current);
-}
-
-function showGroup(entry) {
-  const siblings = entry ? [entry, ...entries.filter((each) => each.group === entry.group && each !== entry)] : [];
-  fill($("#group-title"), entry && `${entry.episode.title.slice(0, 200)} · ${entry.run}, a group of ${siblings.length}`);
-  // One scale for the whole group.
-  const episodes = siblings.map((each) => each.episode).filter((each) => each.prices);
-  const prices = episodes.flatMap(({ prices, turns }) => [prices.cost, prices.budget, ...turns.map((turn) => turn.price)]).filter(Boolean);
-  const [low, high] = [Math.min(...prices), Math.max(...prices)];
-  const margin = (high - low || high) * 0.18;
-  const rounds = Math.max(...episodes.map((each) => each.turns.filter((turn) => !turn.invalid).length / 2), 1);
-  redraw($("#group"), siblings.map(({ id, episode }, at) => el(
-    at ? "article.card" : "article.card.chosen",
-    el("h3", episode.outcome, episode.prices?.deal && ` at ${dollars(episode.prices.deal)}`, `, reward ${figure(episode.reward, 2)}`),
-    episode.prices && priceChart(episode, { prices: [low - margin, high + margin], rounds }),
-    episode.opening && el("details", el("summary", "The opening"), episode.opening.map((each) => el("p.text", `${each.role}: ${each.content}`))),
-    episode.turns.map((turn) => turnView(turn)),
-    episode.credit && Object.assign(el("button.link", "See the teacher's credit"), {
-      onclick() {
-        $("#credit-choice").value = id;
-        showCredit();
-        $("#credit").scrollIntoView();
-      },
-    }),
-  )));
-}
-
-function showCredit() {
-  const episode = entries.find((entry) => entry.id === $("#credit-choice").value)?.episode;
-  if (!episode) return;
-  const { tokens, credits, advantages, feedback } = episode.credit;
-  let own = -1;
-  fill($("#tokens"), el("h3", episode.title.slice(0, 200)), episode.turns.filter((turn) => turn.own || !turn.invalid).map((turn) => {
-    if (!turn.own || !tokens[++own]) return turnView({ ...turn, thought: null });
-    const spans = tokens[own].map((text, at) => tokenView(text, credits[own][at], advantages[own]));
-    return el(`div.turn.${turn.who}`, el("div.who", turn.who), el("div.tokens.text", spans));
-  }));
-  fill($("#feedback"), el("h3", "The feedback that the teacher read"), el("p.text", feedback || "None for this episode."));
-}
-
-function tokenView(text, credit, advantage) {
-  const kind = credit == null ? ".muted" : (credit < 0 ? ".less" : ".more") + (Math.abs(credit) < 0.1 ? ".faint" : "");
-  const span = el(`span.token${kind}`, text.replace(/\n/g, "↵\n") || "·");
-  span.style.setProperty("--strength", 0.7 * Math.tanh(Math.abs(credit)));
-  span.tabIndex = -1; // so that a tap shows the numbers too
-  span.onmouseenter = span.onfocus = () => {
-    const { left, bottom } = span.getBoundingClientRect();
-    const tip = fill($("#tip"), credit == null ? "not trained" : `credit ${figure(credit)}; the turn's advantage ${figure(advantage)}`);
-    tip.hidden = false;
-    tip.style.left = `${Math.max(4, Math.min(left, innerWidth - 270))}px`;
-    tip.style.top = `${bottom + 6}px`;
+  const matching = entries.filter(passes);
+  if (!opened || !passes(opened)) [opened] = matching;
+  const scroller = $("#list").closest(".scroll");
+  if (scroller.scrollTop) { // new rows must not push those in view off the end
+    const inView = [...$("#list").rows].findLast((row) => row.offsetTop < scroller.scrollTop + scroller.clientHeight);
+    listed = Math.max(listed, matching.findIndex((entry) => entry.id === inView?.dataset.key) + 1);
+  }
+  const more = () => {
+    listed += LISTED;
+    showList();
   };
-  span.onmouseleave = span.onblur = () => { $("#tip").hidden = true; };
-  return span;
+  const found = matching.length === 1 ? "1 episode matches. " : `${count(matching.length)} episodes match. `;
+  update(
+    $("#matching"),
+    matching.length ? found : "No episode here matches. ",
+    matching.length > listed && [`The first ${count(listed)} are listed. `, keyed("more", action("List more", more)), " "],
+    ALL_FILTERS.some((filter) => filter.value) && keyed("clear", action("Clear the filters", clearFilters)),
+  );
+  scroller.hidden = !matching.length;
+  keepingPlace(scroller, $("#list").rows, () => update($("#list"), matching.slice(0, listed).map(rowOf)));
+  showGroup();
 }
 
-$("#episodes .controls").oninput = showList;
-$("#credit-choice").oninput = showCredit;
+function rowOf(entry) {
+  const { title, outcome, reward } = entry.episode;
+  const cells = [entry.step, el("button.link", title.slice(0, 100) || "(no title)"), words(`${outcome}`)].map((each) => el("td", each));
+  const row = el(entry.id === opened?.id ? "tr.chosen" : "tr", cells, el("td.number", figure(reward, 2)));
+  row.onclick = () => {
+    opened = entry;
+    showList();
+  };
+  return keyed(entry.id, row);
+}
+
+function filter() {
+  listed = LISTED;
+  $("#list").closest(".scroll").scrollTop = 0;
+  showList();
+}
+
+function clearFilters() {
+  for (const each of ALL_FILTERS) each.value = "";
+  filter();
+}
+
+function showGroup() {
+  const episodes = opened ? [opened.episode, ...opened.group.episodes.filter((each) => each !== opened.episode)] : [];
+  update(
+    $("#group-title"),
+    opened && `${opened.episode.title.slice(0, 200)} · ${opened.run}`,
+    opened?.group.step != null && `, step ${opened.step}`,
+    episodes.length > 1 && `, a group of ${episodes.length}`,
+    opened && !entries.includes(opened) && el("span.muted", " · no longer in the list"),
+  );
+  const drawn = opened ? dealCharts(episodes) : [];
+  update($("#group"), episodes.map((episode, at) => {
+    const id = opened.id.replace(/\d+$/, opened.group.episodes.indexOf(episode));
+    const seeCredit = () => {
+      $("#credit-choice").value = id;
+      showCredit();
+      $("#credit").scrollIntoView();
+    };
+    return keyed(id, el(
+      at ? "article.card" : "article.card.chosen",
+      el("h3", words(`${episode.outcome}`), dealOf(episode), `, reward ${figure(episode.reward, 2)}`),
+      drawn[at],
+      episode.opening && el("details", el("summary", "The opening"), episode.opening.map((each) => el("p.text", `${each.role}: ${each.content}`))),
+      episode.turns.map((turn) => turnView(turn, { ended: endedIt(episode, turn) })),
+      episode.credit && entries.includes(opened) && action("See the teacher gaps", seeCredit),
+    ));
+  }));
+  drawCharts();
+}
+
+$("#episodes .controls").oninput = filter;

@@ -1,13 +1,18 @@
 // The web game. The server holds the game, and this shows its state.
 
+let position = null; // of the game on the screen. The server refuses a move that was meant for another
+
 function show(state) {
   const { ending } = state;
-  fill($("#product"), el("h3", state.title), el("p.muted.text", state.description));
+  ({ position } = state);
+  document.title = `Bargain as the ${state.role}`;
+  fill($("#scenario"), el("h3", state.title), el("p.muted.text", state.description));
   fill($("#brief"), state.brief);
-  fill($("#turns"), state.turns.map((turn) =>
-    turn.who === state.role ? turnView({ ...turn, action: `read as ${turn.action}` }, "you") : turnView(turn)));
-  $("#text").placeholder = `${state.turn}: a price, deal, no or quit`;
-  $("#say").hidden = Boolean(ending);
+  update($("#turns"), state.turns.map((turn) =>
+    turn.who === state.role ? turnView({ ...turn, action: `read as ${turn.action}` }, { label: "you" }) : turnView(turn)));
+  $("#text").placeholder = `Your ${state.turn}`;
+  fill($("#help"), state.help);
+  $("#say").hidden = $("#help").hidden = Boolean(ending);
   $("#ending").hidden = $("#again").hidden = !ending;
   if (ending) {
     const shares = Object.entries(ending.gains ?? {}).map(([role, gain]) => {
@@ -33,12 +38,12 @@ async function send(route, body = {}) {
   controls.forEach((each) => { each.disabled = true; });
   let slip, understood;
   try {
-    const state = await (await fetch(route, { method: "POST", body: JSON.stringify(body) })).json();
+    const state = await (await fetch(route, { method: "POST", body: JSON.stringify({ ...body, position }) })).json();
     slip = state.slip ?? state.error;
     understood = state.understood;
     if (!state.error) show(state);
   } catch {
-    slip = "The server does not answer. Is negotiation-trl play still running?";
+    slip = "The server does not answer. Start negotiation-trl play again if it has stopped, and then try once more or reload this page.";
   }
   fill($("#slip"), slip).hidden = !slip;
   controls.forEach((each) => { each.disabled = false; });
@@ -54,4 +59,7 @@ $("#say").onsubmit = (event) => {
 };
 $("#text").oninput = () => askConsent(null);
 $("#again").onclick = () => send("new");
+// The second half of a double click, or a key that is held down, would confirm what has not been read.
+addEventListener("click", (event) => { if (event.detail > 1 && event.target.closest("button")) event.preventDefault(); });
+addEventListener("keydown", (event) => { if (event.repeat && event.key === "Enter") event.preventDefault(); });
 send("state");

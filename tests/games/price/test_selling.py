@@ -78,7 +78,7 @@ def test_sellers_are_evaluated_and_compared_against_one_buyer(tmp_path):
     selling, buying = run("a", "scripted", "scripted", "seller"), run("b", "scripted", "scripted", "buyer")
     assert selling["bargained_ratio"]["mean"] == pytest.approx(1 - buying["bargained_ratio"]["mean"])
     run("c", "scripted", "scripted:unyielding", "seller")
-    assert compare([tmp_path / "a", tmp_path / "c"])[1].difference["deal_rate"]["high"] < 0
+    assert compare([tmp_path / "a", tmp_path / "c"]).evaluations[1].difference["deal_rate"]["high"] < 0
     run("d", "scripted:naive", "scripted", "seller")
     with pytest.raises(InputError, match="their buyers"):
         compare([tmp_path / "a", tmp_path / "d"])

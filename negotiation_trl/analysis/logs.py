@@ -1,23 +1,26 @@
 """An index of episode logs that may be large, and may still be growing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from ..errors import located
+from ..errors import InputError, located
 from ..formats import EPISODES, Record
+from ..games.registry import DEFAULT
 
 T = TypeVar("T")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Group:
     """Where a group's episodes lie, and what is needed to choose among groups."""
 
     dataset: str | None  # None in training
     step: int | None
     number: int
+    game: str
+    role: str  # the one that is scored
     lines: list[tuple[Path, int]] = field(default_factory=list)
     rewards: list[float | None] = field(default_factory=list)
     outcomes: list[str] = field(default_factory=list)
@@ -25,7 +28,9 @@ class Group:
     def read(self, convert: Callable[[Record], T]) -> Iterator[T]:
         for path, start in self.lines:
             with located(f"{path}, byte {start}"):
-                yield convert(next(EPISODES.scan(path, start))[0])
+                if not (found := next(EPISODES.scan(path, start), None)):
+                    raise InputError("the log was cut short while it was being read. Try again.")
+                yield convert(found[0])
 
 
 class EpisodeIndex:
@@ -40,15 +45,32 @@ class EpisodeIndex:
         if any(_before(path, end) != tail for path, (end, tail) in self._read_to.items()):  # a resume has cut the log
             self._groups, self._read_to = {}, {}
         for path in sorted(self._folder.glob(self._pattern)):
-            end = self._read_to.get(path, (0,))[0]
+            self._read_on(path)
+        return list(self._groups.values())
+
+    def _read_on(self, path: Path) -> None:
+        end = self._read_to.get(path, (0,))[0]
+        try:
             for record, start, after in EPISODES.scan(path, end):
-                end, key = after, (record.get("dataset"), record.get("step"), record.get("group", -start - 1))
+                end, place = after, (record.get("dataset"), record.get("step"), record.get("group", -start - 1))
+                key = *place, str(record.get("game") or DEFAULT), str(record.get("role") or "buyer")
                 group = self._groups.get(key) or self._groups.setdefault(key, Group(*key))
                 group.lines.append((path, start))
                 group.rewards.append(record.get("reward"))
                 group.outcomes.append(str(record.get("outcome")))
+        finally:  # so that the lines before a bad one are not counted twice
             self._read_to[path] = end, _before(path, end)
-        return list(self._groups.values())
+
+
+def by_evaluation(held_out: Sequence[Group]) -> dict[str, dict[int, list[Group]]]:
+    """A run's held-out groups by dataset and step, without an evaluation that is only partly written."""
+    found: dict[str, dict[int, list[Group]]] = {}
+    for group in held_out:
+        found.setdefault(str(group.dataset), {}).setdefault(group.step or 0, []).append(group)
+    for by_step in found.values():
+        if len(by_step[max(by_step)]) < len(by_step[min(by_step)]):
+            del by_step[max(by_step)]
+    return found
 
 
 def _before(path: Path, end: int) -> bytes:

@@ -1,0 +1,176 @@
+"""Pools the seeds of a recipe into one arm, and compares arms. `compare` and the report both show what this finds."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+
+from ..formats import Record
+from .intervals import Interval, Tally, intervals_over_seeds
+from .results import Folder, Result
+
+_SEED_SUFFIX = re.compile(r"([-_./ ]+(seed[-_=]?|s)?)?\d*$")
+_LONGEST_VALUE = 60  # characters
+
+
+@dataclass(frozen=True)
+class Compared:
+    """An arm's results on one held-out dataset."""
+
+    name: str
+    dataset: str | None
+    members: dict[str, Result]  # by their folders' names
+    seeds: int
+    metrics: dict[str, Interval]
+    baseline: str | None  # the first arm that met the same conditions, unless this is it
+    difference: dict[str, Interval] | None
+    obstacle: str | None  # why it is not compared with the first arm of all
+
+    @property
+    def unit(self) -> str:
+        return next(iter(self.members.values())).unit
+
+
+@dataclass
+class Arm:
+    name: str
+    folders: list[Folder]
+
+    def takes(self, folder: Folder) -> bool:
+        """A seed that it has already would be counted twice."""
+        return all(
+            own.origin.settings == folder.origin.settings
+            and own.origin.seed != folder.origin.seed
+            and not any(_obstacles(own, folder))
+            for own in self.folders
+        )
+
+    def counted(self, dataset: str | None) -> list[Folder]:
+        """Without the unfinished runs that have not come as far as the others."""
+        steps = [(each, each.results[dataset].step or 0) for each in self.folders if dataset in each.results]
+        latest = max((step for _, step in steps), default=0)
+        return [each for each, step in steps if each.has_ended or step == latest]
+
+    def tallies(self, dataset: str | None) -> list[Tally]:
+        """One for each seed. Among several training seeds, the evaluations of one model count as one."""
+        folders, by_seed = self.counted(dataset), dict[object, Tally]()
+        several_models = len({each.origin.training_seed for each in folders}) > 1
+        for folder in folders:
+            seed = folder.origin.training_seed if several_models else folder.origin.seed
+            tally = folder.results[dataset].tally
+            by_seed[seed] = by_seed[seed] + tally if seed in by_seed else tally
+        return list(by_seed.values())
+
+
+def _obstacles(one: Folder, other: Folder) -> Iterator[str | None]:
+    return (one.results[each].obstacle(other.results[each]) for each in one.results.keys() & other.results.keys())
+
+
+def pool(folders: Sequence[Folder]) -> list[Arm]:
+    """In the order of their first folders. An arm is named by what its folders' names share, if no other is."""
+    arms: list[Arm] = []
+    for folder in folders:
+        if arm := next((arm for arm in arms if arm.takes(folder)), None):
+            arm.folders.append(folder)
+        else:
+            arms.append(Arm(folder.name, [folder]))
+    names = [[folder.name for folder in arm.folders] for arm in arms]
+    stems = [_SEED_SUFFIX.sub("", _shared_start(each), count=1) if len(each) > 1 else each[0] for each in names]
+    for arm, stem, own in zip(arms, stems, names, strict=True):
+        arm.name = stem if stem and stems.count(stem) == 1 else " + ".join(own)
+    return arms
+
+
+def compare_arms(arms: Sequence[Arm]) -> list[Compared]:
+    datasets = dict.fromkeys(dataset for arm in arms for folder in arm.folders for dataset in folder.results)
+    pooled = any(len(arm.folders) > 1 for arm in arms)
+    compared = []
+    for dataset in datasets:
+        baselines: list[tuple[str, Result, list[Tally]]] = []
+        for arm in (arm for arm in arms if arm.counted(dataset)):
+            members, tallies = {each.name: each.results[dataset] for each in arm.counted(dataset)}, arm.tallies(dataset)
+            name = f"{arm.name} ({len(tallies)} seed{'s' * (len(tallies) > 1)})" if pooled else arm.name
+            result = next(iter(members.values()))
+            baseline = next((each for each in baselines if not each[1].obstacle(result)), None)
+            obstacle = baselines[0][1].obstacle(result) if baselines else None
+            if baseline:
+                against, difference = baseline[0], intervals_over_seeds(tallies, baseline[2])
+            else:
+                against, difference = None, None
+                baselines.append((name, result, tallies))
+            metrics = intervals_over_seeds(tallies)
+            compared.append(Compared(name, dataset, members, len(tallies), metrics, against, difference, obstacle))
+    return compared
+
+
+def notes_on(arms: Sequence[Arm]) -> list[str]:
+    """What was pooled, what was not, and what the intervals leave out."""
+    notes = [note for arm in arms for note in _notes_on_arm(arm)]
+    for index, arm in enumerate(arms):
+        own = arm.folders[0]
+        twins = (each for earlier in arms[:index] for each in earlier.folders if each.origin == own.origin)
+        if twin := next(twins, None):
+            notes.append(f"{own.name} has the recorded settings and the seed of {twin.name}, so they are not pooled.")
+    if any(result.against_itself for arm in arms for each in arm.folders for result in each.results.values()):
+        notes.append(
+            "Some runs met their own warm start or snapshots, and so not the very same opponent. For a stricter "
+            "comparison, evaluate each model against one opponent."
+        )
+    if lone := [arm.name for arm in arms if len(arm.folders) == 1 and arm.folders[0].origin.training_seed]:
+        notes.append(f"With one seed, an interval says nothing of other training seeds: {', '.join(lone)}.")
+    return list(dict.fromkeys(notes))
+
+
+def _notes_on_arm(arm: Arm) -> Iterator[str]:
+    datasets = dict.fromkeys(dataset for folder in arm.folders for dataset in folder.results)
+    if len(arm.folders) > 1:
+        kind = "seed" if len({each.origin.training_seed for each in arm.folders}) > 1 else "seed of the evaluation"
+        yield f"{arm.name} pools {', '.join(each.name for each in arm.folders)}, which differ only in the {kind}."
+    for folder in arm.folders:
+        if not folder.results:
+            yield f"{folder.name} has no held-out result, and is left out."
+    for dataset in datasets:
+        counted = {each.name: each.results[dataset].step for each in arm.counted(dataset)}
+        for folder in (each for each in arm.folders if dataset in each.results):
+            result = folder.results[dataset]
+            if folder.name not in counted:
+                yield f"{folder.name} has not finished and is behind the other seeds, so it is left out."
+            elif not folder.has_ended:
+                yield f"{folder.name} has not finished. Its result is that of step {result.step}."
+            elif len(set(counted.values())) > 1:
+                yield f"The result of {folder.name} is that of step {result.step}."
+            if result.unscored and folder.name in counted:
+                yield f"{folder.name} has {result.unscored} unscored episodes, which are left out."
+
+
+def differing_settings(arms: Sequence[Arm]) -> list[list[str]]:
+    """A row for each setting in which arms differ: its name, and then each arm's value."""
+    rows, all_settings = [], [arm.folders[0].origin.settings for arm in arms]
+    for part in ("training", "evaluation"):
+        having = [settings[part] for settings in all_settings if part in settings]
+        for key in dict.fromkeys(key for settings in having for key in settings):
+            if any(settings.get(key) != having[0].get(key) for settings in having):
+                values = [_as_text(each[part], key) if part in each else "" for each in all_settings]
+                rows.append([key, *_shortened(values)])
+    return rows
+
+
+def _as_text(settings: Record, key: str) -> str:
+    value = settings.get(key, "not set")
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _shortened(values: Sequence[str]) -> list[str]:
+    """Long ones are shown from a little before they part."""
+    long = list({each for each in values if len(each) > _LONGEST_VALUE})
+    start = max(len(_shared_start(long)) - 20, 0) if len(long) > 1 else 0
+    end = start + _LONGEST_VALUE
+    return [
+        each if len(each) <= _LONGEST_VALUE else "…" * bool(start) + each[start:end] + "…" * (len(each) > end)
+        for each in values
+    ]
+
+
+def _shared_start(texts: Sequence[str]) -> str:
+    return "".join(chars[0] for chars in takewhile(lambda chars: len(set(chars)) == 1, zip(*texts, strict=False)))

@@ -1,0 +1,44 @@
+// The teacher gap of each token, in the few episodes for which it was logged.
+
+function showCredits(entries, severalRuns) {
+  const credited = entries.filter((entry) => entry.episode.credit);
+  $("#credit").hidden = $("a[href='#credit']").hidden = !credited.length;
+  const title = ({ run, step, episode }) =>
+    `${severalRuns ? `${run}, ` : ""}step ${step}: ${words(episode.outcome)}, reward ${figure(episode.reward, 2)}`;
+  setOptions($("#credit-choice"), credited.map((entry) => [entry.id, title(entry)]));
+  showCredit();
+}
+
+let creditShown = null;
+
+function showCredit() {
+  const episode = entries.find((entry) => entry.id === $("#credit-choice").value)?.episode;
+  if (!episode || JSON.stringify(episode) === creditShown) return;
+  creditShown = JSON.stringify(episode);
+  const { tokens, credits, advantages, feedback } = episode.credit;
+  let own = -1;
+  fill($("#tokens"), el("h3", episode.title.slice(0, 200)), episode.turns.filter((turn) => turn.own || !turn.invalid).map((turn) => {
+    if (!turn.own || !tokens[++own]) return turnView({ ...turn, thought: null });
+    const spans = tokens[own].map((text, at) => tokenView(text, credits[own][at], advantages[own]));
+    return el(`div.turn.${turn.who}`, el("div.who", turn.who), el("div.tokens.text", spans));
+  }));
+  fill($("#feedback"), el("h3", "The feedback that the teacher read"), el("p.text", feedback || "None for this episode."));
+}
+
+function tokenView(text, credit, advantage) {
+  const kind = credit == null ? ".muted" : (credit < 0 ? ".less" : ".more") + (Math.abs(credit) < 0.1 ? ".faint" : "");
+  const span = el(`span.token${kind}`, text.replace(/\n/g, "↵\n") || "·");
+  span.style.setProperty("--strength", 0.7 * Math.tanh(Math.abs(credit)));
+  span.tabIndex = -1; // so that a tap shows the numbers too
+  span.onmouseenter = span.onfocus = () => {
+    const { left, bottom } = span.getBoundingClientRect();
+    const tip = fill($("#tip"), credit == null ? "not trained" : `teacher gap ${figure(credit)}; the turn's advantage ${figure(advantage)}`);
+    tip.hidden = false;
+    tip.style.left = `${Math.max(4, Math.min(left, innerWidth - 270))}px`;
+    tip.style.top = `${bottom + 6}px`;
+  };
+  span.onmouseleave = span.onblur = () => { $("#tip").hidden = true; };
+  return span;
+}
+
+$("#credit-choice").oninput = showCredit;

@@ -1,0 +1,116 @@
+// The report's first screen: each folder's state and result, and how several of them compare.
+
+const duration = (seconds) =>
+  seconds < 90 ? `${Math.round(seconds)} s` : seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+const signed = (bar) => `${bar.mean > 0 ? "+" : ""}${interval(bar)}`;
+const STATES = { not_begun: "waiting for the run to begin", waiting: "waiting for a server", silent: "died" };
+const TROUBLES = ["waiting", "stopped", "failed", "silent"];
+
+function statusLine({ state, done, total, unit, left }) {
+  const progress = unit ? `: ${done} of ${total ?? "?"} ${unit}` : "";
+  return `${STATES[state] ?? state}${progress}${left == null ? "" : `, about ${duration(left)} left`}`;
+}
+
+function statusDetail({ state, reason, silence, folder, exists }) {
+  if (state === "not_begun") {
+    return `${folder} ${exists ? "has no log" : "does not exist"} yet. A run begins to write there once its model has loaded and any ` +
+      "warm start is done, and this page will then follow it. If it is writing already, check the folder's name.";
+  }
+  if (state === "silent") return `It has given no sign of life for ${duration(silence)}, so it was most likely killed. It can be resumed from its last checkpoint.`;
+  if (state === "unfinished") return `It last wrote ${duration(Math.max(silence, 0))} ago. If it has stopped, the same command carries on.`;
+  return reason;
+}
+
+function statusView(status) {
+  const detail = statusDetail(status);
+  return el(
+    TROUBLES.includes(status.state) ? "div.status.notice" : "div.status",
+    el("p.state", statusLine(status)),
+    detail && el("p.muted", detail),
+    status.unit && status.state !== "finished" && Object.assign(el("progress"), { max: status.total || 1, value: status.done }),
+  );
+}
+
+function verdict(run, { gain, bars: [first] }) {
+  if (run.kind !== "training") return `Reward ${interval(first)}`;
+  if (gain?.mean == null) return `Too early to say: held-out reward ${interval(first)}, and nothing to compare it with.`;
+  const answer = gain.low > 0 ? "Yes" : gain.high < 0 ? "No, it got worse" : "No clear change";
+  return `${answer}: held-out reward changed by ${signed(gain)}`;
+}
+
+function verdictCard(run, range) {
+  const findings = Object.entries(run.audit).filter(([, finding]) => finding.count);
+  const hasScripts = run.results.some((result) => result.bars.some((bar) => bar.kind === "script"));
+  return keyed(run.name, el(
+    "article.card",
+    el("h3", run.name, run.subject && el("span.muted", ` · ${run.subject}`)),
+    run.status && statusView(run.status),
+    run.kind === "training" && !run.results.length &&
+      el("p", "Nothing held out has been played so far. That takes an eval_dataset, and eval_on_start for a comparison. negotiation-trl eval can evaluate a saved model."),
+    run.results.map((result) => [
+      el("p.verdict", run.results.length > 1 && `${result.dataset}: `, verdict(run, result)),
+      resultChart(result.bars, range),
+      result.bars.map((bar) => bar.unscored > 0 && el("p.notice", `${bar.label}: ${bar.unscored} unscored episodes are left out.`)),
+      el("p.muted", `Intervals resample the ${result.groups} ${run.kind === "episodes" ? "games or groups" : "groups of episodes"}`,
+        run.kind === "episodes" ? "." : ", and say nothing of other training seeds.",
+        run.audited > 0 && run.kind !== "episodes" && !hasScripts && " No script was played against this opponent: evaluate one, and report both folders."),
+    ]),
+    run.alerts.map((alert) => el("p.notice", `Health ${alert.level} at step ${alert.step}: ${alert.message}`)),
+    findings.map(([name, finding]) => keyed(name, el(
+      "details.notice",
+      el("summary", `Audit: ${words(name)} in ${finding.count} of ${Math.round(finding.count / finding.rate)} episodes`),
+      finding.examples.map((example) => el("p.text", example.text)),
+    ))),
+    run.kind === "training" && !run.alerts.length && el("p.muted", "No health warning."),
+    run.audited > 0 && !findings.length && el("p.muted", `The audit found nothing in ${run.audited} episodes.`),
+  ));
+}
+
+const table = (header, rows) => el(
+  "div.wide-table",
+  el("table", el("thead", el("tr", header.map((text) => el("th", text)))), el("tbody", rows.map((row) => el("tr", row.map((text) => el("td", text)))))),
+);
+
+function difference({ name, baseline, difference: { reward } }) {
+  const answer = reward.low > 0 ? "is better than" : reward.high < 0 ? "is worse than" : "shows no clear difference from";
+  return el("p.verdict", `${name} ${answer} ${baseline}: reward ${signed(reward)}`);
+}
+
+// A baseline, and the arms that met the same conditions.
+function differencesCard(baseline, others, named) {
+  const arms = [baseline, ...others];
+  const bars = arms.map((arm) => ({ ...arm.metrics.reward, label: arm.name, kind: arm === baseline ? "start" : "model" }));
+  const metrics = Object.keys(baseline.metrics).filter((metric) => arms.some((arm) => arm.metrics[metric].mean));
+  const rows = metrics.map((metric) => [
+    metric, interval(baseline.metrics[metric]), ...others.map((arm) => signed(arm.difference[metric])),
+  ]);
+  const over = arms.some((arm) => arm.seeds > 1) ? `the seeds and the ${baseline.unit}s` : `the ${baseline.unit}s`;
+  return keyed(`${baseline.dataset}/${baseline.name}`, el(
+    "article.card",
+    named && baseline.dataset && el("h3", baseline.dataset),
+    others.length ? others.map(difference) : el("p.verdict", `${baseline.name}: reward ${interval(baseline.metrics.reward)}`),
+    resultChart(bars, rangeOf(bars), "held-out reward, 95% interval"),
+    el("p.muted", `Intervals cover ${over}.`, others.length > 0 && ` Differences are paired by ${baseline.unit}.`),
+    el("details", el("summary", "All metrics"), table(["Metric", baseline.name, ...others.map((arm) => `${arm.name}, difference`)], rows)),
+  ));
+}
+
+function comparisonCards({ arms, results, settings, notes }) {
+  const datasets = new Set(results.map((arm) => arm.dataset).filter(Boolean));
+  const baselines = results.filter((arm) => !arm.baseline);
+  const othersOf = (first) => results.filter((arm) => arm.baseline === first.name && arm.dataset === first.dataset);
+  const firstOf = (arm) => results.find((each) => each.dataset === arm.dataset);
+  const mixed = datasets.size > 0 && results.some((arm) => !arm.dataset);
+  return [
+    baselines.filter((arm) => arm.seeds > 1 || othersOf(arm).length).map((arm) => differencesCard(arm, othersOf(arm), datasets.size > 1)),
+    el(
+      "article.card",
+      el("h3", "The settings that differ"),
+      settings.length ? table(["Setting", ...arms.map((arm) => arm.name)], settings) : el("p", "None that these folders have in common, the seed aside."),
+      baselines.filter((arm) => arm.obstacle).map((arm) => el("p.notice",
+        `${arm.name} is not compared with ${firstOf(arm).name}, because ${arm.obstacle}. Evaluate both with the same settings to compare them.`)),
+      mixed && el("p.notice", "Training runs are not compared with evaluations. Evaluate the runs' models with the same settings to compare them."),
+      notes.map((note) => el("p.muted", note)),
+    ),
+  ];
+}

@@ -1,0 +1,33 @@
+import json
+
+import pytest
+from support import LAMP, lines
+
+from negotiation_trl.games.rules import Rules
+from negotiation_trl.interactive.browser import game_routes
+from negotiation_trl.interactive.person import PersonsGames
+
+
+@pytest.fixture
+def post(tmp_path):
+    routes = game_routes(PersonsGames("scripted", [LAMP], Rules(), tmp_path, seed=0))
+    return lambda path, **body: json.loads(routes["POST", path](body))
+
+
+def test_a_move_that_is_sent_twice_is_made_once(post):
+    seen = post("/state")["position"]
+    first, second = (post("/say", text="50", position=seen) for _ in range(2))
+    assert (len(first["turns"]), second["turns"], second["stale"]) == (2, first["turns"], True)
+
+
+def test_a_move_for_an_earlier_game_is_refused_even_at_the_same_turn(post):
+    seen = post("/state")["position"]
+    post("/new", position=seen)
+    assert post("/say", text="50", position=seen)["turns"] == []
+
+
+def test_a_program_that_names_no_position_plays_on(post, tmp_path):
+    assert len(post("/say", text="50")["turns"]) == 2
+    assert post("/say", text="quit")["ending"]
+    assert post("/new")["turns"] == []
+    assert [each["outcome"] for each in lines(tmp_path / "episodes.jsonl")] == ["buyer_quit"]
