@@ -39,13 +39,18 @@ def main() -> None:
         "graphs": play.get("graphs", 0),
         "kernels_per_graph": play.get("most_in_a_graph", 0),
         "update_peak_gb": round(update["peak"] / 1e9, 1),
+        "offloaded_gb": round(play.get("bytes_to_host", 0) / 1e9, 1),
         "dry_run_gb": round(usual / 1e9, 1),
         "parameters": step.buyer.num_parameters(),
     }
     if args.worst:
         most = max(EPISODES_BY_TURNS)
-        peaks = step.play([most] * step.episodes)["peak"], step.update([most] * len(GROUP_TURNS))["peak"]
-        figures |= {"worst_peak_gb": round(max(peaks) / 1e9, 1), "worst_dry_run_gb": round(at_worst / 1e9, 1)}
+        play, update = step.play([most] * step.episodes), step.update([most] * len(GROUP_TURNS))
+        figures |= {
+            "worst_peak_gb": round(max(play["peak"], update["peak"]) / 1e9, 1),
+            "worst_offloaded_gb": round(play.get("bytes_to_host", 0) / 1e9, 1),
+            "worst_dry_run_gb": round(at_worst / 1e9, 1),
+        }
     print(format_table([[name, f"{value:,}"] for name, value in figures.items()]))
     if args.json:
         print(json.dumps(figures))

@@ -34,10 +34,22 @@ SHARED: Record = {
 }
 COACH = {"feedback": "coach", "teacher_model_kind": "base", "teacher_guard": False, **held_at(0.5)}
 OF_THE_GROUP: list[Record] = [{"scale_rewards": "group"}, {"num_generations": 8}]
+# The coach had more runs while it was designed. These give GRPO as many in all.
+MORE_FOR_GRPO: list[Record] = [
+    {"scale_rewards": "batch"},
+    {"scale_rewards": "group", "learning_rate": 1e-4},
+    {"scale_rewards": "group", "learning_rate": 3e-4},
+    {"scale_rewards": "group", "num_generations": 3},
+    {"num_generations": 2},
+    {"adam_beta1": 0.9},
+    {"lr_scheduler_type": "constant", "learning_rate": 1e-4},
+    {"loss_type": "turn"},
+    {"warmup_steps": 2},
+]
 OF_THE_TEACHER = [held_at(0.1), {**held_at(0.1), "distillation_mode": "topk_logits", "distillation_alpha": 0.0}]
-# An arm's settings, and the two variations that it tries at its best rate.
+# An arm's settings, and the variations that it tries at its best rate.
 ARMS: dict[str, tuple[Record, list[Record]]] = {
-    "grpo": (held_at(1), OF_THE_GROUP),
+    "grpo": (held_at(1), OF_THE_GROUP + MORE_FOR_GRPO),
     "coach": (COACH, OF_THE_TEACHER),
     "regret": ({"feedback": "coach", **held_at(1), "regret_weight": 1}, [{"regret_weight": 0.3}, {"regret_weight": 3}]),
     "random_hints": (COACH | {"random_hints": True}, OF_THE_TEACHER),

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from support import ROOT, lines, run_command
 
+AMAZON = ROOT.parent / "shared" / "amazon-history-price"
+
 
 @pytest.fixture
 def report(monkeypatch):
@@ -47,3 +49,27 @@ def test_it_tunes_before_anything_sees_the_test_split_and_carries_on(tmp_path):
     assert "tune regret" not in finished.stdout
     reward = np.mean(lines(tmp_path / "runs.jsonl")[-1]["test"])
     assert f"| regret | {reward:.3f} [" in (tmp_path / "results.md").read_text()
+
+
+def rewards_of(folder, *flags):
+    """Before and after training."""
+    result = run_command("negotiation-trl", "train", "--output_dir", folder, *flags)
+    assert result.returncode == 0, result.stderr[-4000:]
+    return [line["eval_reward"] for line in lines(folder / "eval_metrics.jsonl")]
+
+
+@pytest.mark.slow
+def test_the_quick_start_beats_itself_without_the_teacher(tmp_path):
+    seed = ["--seed", 21]  # not among those that its settings were chosen on
+    _, coached = rewards_of(tmp_path / "coach", *seed)
+    _, plain = rewards_of(tmp_path / "grpo", *seed, "--sdpo_lambda", 1, "--sdpo_lambda_final", 1)
+    assert coached >= plain + 0.02
+    assert not (tmp_path / "coach" / "health.jsonl").exists()
+
+
+@pytest.mark.release
+@pytest.mark.skipif(not AMAZON.is_dir(), reason="it needs the Amazon catalogue in ../shared")
+def test_with_the_teachers_settings_left_alone_50_steps_of_tiny_gain(tmp_path):
+    config = ROOT / "benchmarks" / "trials" / "default_teacher.yaml"
+    before, after = rewards_of(tmp_path, "--config", config, "--catalog", AMAZON, "--seed", 2)
+    assert after >= before + 0.08

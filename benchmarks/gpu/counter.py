@@ -14,13 +14,14 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from triton.runtime.interpreter import GridExecutor
 
-from negotiation_trl.tree import graphs
+from negotiation_trl.tree import graphs, offloading
 
 NO_KERNEL = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "_unsafe_view", "lift_fresh"}
 INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}  # with a mask, they wait for its count
 WAITING = {"nonzero", "masked_select", "masked_scatter_backward"}
 CAT_INPUTS = 64  # that one kernel takes
 BLOCK = 512  # bytes, to which the allocator rounds
+CARD = 80e9  # bytes
 
 
 class Tally(TorchDispatchMode):
@@ -57,6 +58,9 @@ class Tally(TorchDispatchMode):
         elif name == "_local_scalar_dense":
             self.counts["syncs"] += 1
             return 1.0 if inputs[0].is_floating_point() else 1
+        elif name == "_to_copy" and kwargs.get("device") == torch.device("cpu"):
+            self.counts.update(syncs=1, bytes_to_host=inputs[0].nbytes)
+            return torch.empty((), dtype=inputs[0].dtype).expand(inputs[0].shape)
         else:
             if name not in {"copy_", *INDEXING} and any(each.dim() and not each.is_meta for each in inputs):
                 raise RuntimeError(f"{operator} was given tensors on two devices.")
@@ -100,6 +104,7 @@ class Tally(TorchDispatchMode):
         stand_ins = [
             patch("torch.inference_mode", torch.no_grad),  # in it, operators would arrive before they are taken apart
             patch.object(Tensor, "tolist", read),
+            patch.object(offloading, "memory_of", lambda device: (self.held, CARD)),
             patch.object(GridExecutor, "__call__", launch),
             patch("trl.kernels.chunked_logprob._addmm_fp32", launch),
             patch("torch.is_autocast_enabled", lambda *device: device != ("meta",) and autocasts(*device)),

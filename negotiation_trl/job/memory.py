@@ -115,15 +115,26 @@ def estimate(
     playing = max(_playing(copies, policy, others, 1 - done / turns, opening, own) for done, own in enumerate(lengths))
     updating = _updating(copies, policy, (turns + 1) / 2, opening, sum(lengths) / turns)
     worst = (
-        _playing(copies, policy, others, 1, opening, lengths[-1]),
+        _playing(copies, policy, others, 1, opening, lengths[-1], crowded=not args.use_cpu and args.token_tree),
         _updating(copies, policy, turns, opening, lengths[-1]),
     )
     host = (optimizer if offloaded else 0) + 4 * policy.trained * len(copies.followers) / ranks
     return Estimate(kept, playing, updating, host, max(worst))
 
 
-def _playing(copies: Copies, policy: Shape, others: Sequence[Shape], share: float, opening: int, own: float) -> float:
-    """Both sides' caches, while this share of the episodes is left, each with `own` tokens after its opening."""
+def _playing(
+    copies: Copies,
+    policy: Shape,
+    others: Sequence[Shape],
+    share: float,
+    opening: int,
+    own: float,
+    crowded: bool = False,
+) -> float:
+    """Both sides' caches, while this share of the episodes is left, each with `own` tokens after its opening.
+
+    On a `crowded` GPU, the side that waits has its recurrent states on the host.
+    """
     args = copies.args
     at_once = max(args.generation_batch_size // args.world_size, args.per_device_eval_batch_size)
     openings = -(-at_once // args.num_generations) if args.token_tree else at_once * share
@@ -136,7 +147,8 @@ def _playing(copies: Copies, policy: Shape, others: Sequence[Shape], share: floa
     prefill = min(tokens, tokens_per_pass(torch.device("cpu" if args.use_cpu else "cuda")))
     activations = max((prefill * each.layer_activations * each.value_bytes for each in sides), default=0)
     gathered = policy.weight_bytes if args.is_sharded and copies.plays_locally else 0
-    return sum(each.cache(at_once * share, tokens) for each in sides) + activations + gathered
+    offloaded = min(each.cache(at_once * share, 0) for each in sides) if crowded and len(sides) > 1 else 0
+    return sum(each.cache(at_once * share, tokens) for each in sides) - offloaded + activations + gathered
 
 
 def _updating(copies: Copies, policy: Shape, turns: float, opening: int, own: float) -> float:

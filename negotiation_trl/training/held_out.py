@@ -33,21 +33,24 @@ class HeldOut:
         self, rows: Sequence[Row], name: str, step: int, loss_of: Callable[[list[Row]], float]
     ) -> dict[str, float]:
         """Every row is played `num_generations_eval` times, by `loss_of`. The metrics' names begin with `name`."""
-        args, repeats = self.args, self.args.num_generations_eval or self.args.num_generations
+        args, repeats = self.args, self.rollouts.held_out_repeats
         total = len(rows) * repeats
 
         def batch_of(indices: Sequence[int]) -> Batch:
             return Batch([rows[index % total // repeats] for index in indices], indices, repeats, step, dataset=name)
 
         # A batch has whole groups, and as many episodes on each rank. Those past the end are dropped.
-        size = math.lcm(args.per_device_eval_batch_size * args.world_size, repeats)
-        batches = in_batches(range(total + -total % math.lcm(args.world_size, repeats)), size)
+        least = math.lcm(args.world_size, repeats)
+        size = max(args.per_device_eval_batch_size * args.world_size // least, 1) * least
+        shared = in_batches(range(total + -total % least), size)
+        batches = [batch_of(in_batches(each, len(each) // args.world_size)[args.process_index]) for each in shared]
         self.scored, losses = [], []
         self.trl_metrics.clear()
         try:
-            for indices in batches:
-                self.batch = batch_of(in_batches(indices, len(indices) // args.world_size)[args.process_index])
-                losses.append(fmean(gather_object([loss_of(list(self.batch.rows))])))
+            with self.rollouts.playing_ahead(batches):
+                for batch in batches:
+                    self.batch = batch
+                    losses.append(fmean(gather_object([loss_of(list(batch.rows))])))
         finally:
             self.batch = None
         baselines = self._play_baselines(name, len(rows), repeats, batch_of)
@@ -55,7 +58,7 @@ class HeldOut:
         scored = _joined(self.scored, total)
         own = self.task.metrics(scored.episodes, len(rows))
         self.trl_metrics.update({key: [value] for key, value in scored.metrics.items()})
-        metrics = {"loss": fmean(losses, list(map(len, batches)))} | _means(self.trl_metrics) | own
+        metrics = {"loss": fmean(losses, list(map(len, shared)))} | _means(self.trl_metrics) | own
         self.trl_metrics["reward"] = [math.nan if own["reward"] is None else own["reward"]]  # the game's alone
         named = {f"{name}_{key}": value for key, value in metrics.items() if value is not None}
         if args.should_save:

@@ -1,5 +1,6 @@
 """From rows to episodes: plays a batch with the policy, on all ranks together."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -61,6 +62,7 @@ class Rollouts:
         decoding = sampling_of(args), args.token_tree, args.static_cache
         self._own_sampler = served or local_sampler(Weights(trainer.model), *decoding)
         self._trls_sampler = TrlSampler(trainer)
+        self._played_ahead: deque[list[Episode]] = deque()
         vllms_stops = (args.generation_kwargs or {}).get("stop_token_ids", []) if args.use_vllm else []
         self.policy = LocalPlayer(
             self._own_sampler,
@@ -87,9 +89,36 @@ class Rollouts:
             say_once(f"`{name}` is not called for a model that is trained {task.purpose.partition('.')[0]}.")
         return bool(name) and task.plays_one_turn
 
+    @property
+    def held_out_repeats(self) -> int:
+        return self._trainer.num_generations_eval
+
+    @contextmanager
+    def playing_ahead(self, batches: Sequence[Batch]) -> Iterator[None]:
+        """Inside, these batches must be played in order. Where it pays, the weights are fetched once for them all."""
+        if self._should_play_ahead():
+            with self.together():
+                played = [self.play(batch) for batch in batches]
+            self._played_ahead.extend(played)
+        try:
+            yield
+        finally:
+            self._played_ahead.clear()
+
+    def _should_play_ahead(self) -> bool:
+        trainer, args = self._trainer, self._trainer.args
+        fetches_weights = args.is_sharded or (args.use_vllm and args.vllm_enable_sleep_mode)
+        # A subclass may change a batch's rows, and a tool's instance serves the next batch once it has been scored.
+        methods = trainer._prepare_inputs, trainer._generate_and_score_completions
+        is_ours = all(getattr(each, "__module__", "").startswith(f"{__package__}.") for each in methods)
+        return fetches_weights and is_ours and not (self.played_by_trl or trainer.environment_factories)
+
     @contextmanager
     def together(self) -> Iterator[None]:
         """Surrounds all playing. All ranks enter together, and fail together."""
+        if self._played_ahead:
+            yield
+            return
         failure, trainer = None, self._trainer
         by_trl = self.played_by_trl or self._trls_sampler.is_needed  # TRL gathers and sends the weights itself
         self.policy.sampler = self._trls_sampler if by_trl else self._own_sampler
@@ -109,6 +138,8 @@ class Rollouts:
 
     def play(self, batch: Batch, stand_in: Player | None = None) -> list[Episode]:
         """An episode's index seeds it, so how it goes depends neither on its neighbours nor on the rank."""
+        if self._played_ahead:
+            return self._played_ahead.popleft()
         seed, training = self._trainer.args.seed, batch.number is not None
         name = (seed, "train", batch.number) if training else (seed, "eval")
         shared = [derive_seed(*name, index // batch.group_size, "group") for index in batch.indices]

@@ -21,15 +21,21 @@ class Branches:
     """An ancestor is either earlier in `nodes` or was kept by an earlier pass under the same weights."""
 
     def __init__(
-        self, nodes: Sequence[Node], keep: Collection[Node] = (), stateful: Collection[Node] | None = None
+        self,
+        nodes: Sequence[Node],
+        read: Collection[int],
+        keep: Collection[Node] = (),
+        stateful: Collection[Node] | None = None,
     ) -> None:
-        """`keep` are given their keys and values, and their recurrent states. Those are large, so with `stateful`
+        """Only the outputs in the columns that are `read` mean anything.
+
+        `keep` are given their keys and values, and their recurrent states. Those are large, so with `stateful`
         no other node gets one, and the parents that are not among them lose theirs as soon as they have been read.
         """
         self.nodes, self._keep = nodes, [node for node in nodes if node in keep]
         self._stateful = keep if stateful is None else stateful
         self._spent = set() if stateful is None else {node.above for node in nodes}.difference(stateful)
-        self._runs = Runs(nodes)
+        self._runs = Runs(nodes, read)
         self._levels: Levels | None = None
 
     def inputs(self, device: torch.device) -> dict[str, object]:
@@ -38,12 +44,12 @@ class Branches:
         return model_inputs(torch.tensor([ids], device=device), torch.tensor([positions], device=device), self)
 
     def attend(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None, last: bool
     ) -> Tensor:
         if keep := [node for node in self._keep if layer not in node.keys_values]:  # checkpointing runs a layer again
             own = self._runs.by_node(key.detach(), value.detach())
             hold_keys_values(keep, layer, [own[node] for node in keep])
-        return self._runs.attend(layer, query, key, value, scale, window)
+        return self._runs.attend(layer, query, key, value, scale, window, last)
 
     def recur(self, module: Any, hidden: Tensor) -> Tensor:
         if self._levels is None:

@@ -114,7 +114,7 @@ class TreeDecoder:
             self._cache.file(self._prefixes[row].conversation, ids, node)
 
     def attend(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None, last: bool
     ) -> Tensor:
         if layer not in self._keys_values:
             self._keys_values[layer] = self._move_in(layer, (key, value))

@@ -28,9 +28,9 @@ class Layout(Protocol):
     """Says which tokens each token of a forward pass comes after."""
 
     def attend(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None, last: bool
     ) -> Tensor:
-        """All are (rows, heads, tokens, head size)."""
+        """All are (rows, heads, tokens, head size). The `last` layer may skip tokens whose outputs are not read."""
 
     def recur(self, module: Any, hidden: Tensor) -> Tensor: ...
 
@@ -81,8 +81,9 @@ def _attend(
 ) -> Any:
     if layout is None:
         return sdpa_attention_forward(module, query, key, value, *args, **kwargs)
+    layer, scale, window = module.layer_idx, kwargs.get("scaling"), kwargs.get("sliding_window")
     with sdpa_kernel(_BACKENDS) if query.is_cuda else nullcontext():
-        output = layout.attend(module.layer_idx, query, key, value, kwargs.get("scaling"), kwargs.get("sliding_window"))
+        output = layout.attend(layer, query, key, value, scale, window, layer == module.config.num_hidden_layers - 1)
     return output.transpose(1, 2).contiguous(), None
 
 

@@ -2,12 +2,15 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from weakref import WeakSet
 
+import torch
 from transformers import PreTrainedModel
 
 from .branches import Branches, tokens_per_pass
 from .joining import join_chains
 from .nodes import Node, in_chunks
+from .offloading import OffloadedStates, is_crowded
 
 # A reply that is drawn again starts from its prompt's recurrent state. Where a batch's states are larger than this,
 # they are not kept, and the few such conversations are read anew.
@@ -30,9 +33,13 @@ class PrefixCache:
     A conversation holds two nodes and their ancestors: the end of its last prompt, and the last token that was read.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device, neighbours: "WeakSet[PrefixCache]") -> None:
+        """It joins `neighbours`: the caches of the models that take turns with this one, and never run meanwhile."""
+        self._device, self._neighbours = device, neighbours
+        self._offloaded: OffloadedStates | None = None
         self._prompts: dict[Hashable, tuple[Ids, Node]] = {}
         self._latest: dict[Hashable, tuple[Ids, Node]] = {}
+        neighbours.add(self)
 
     def ends(self) -> list[Node]:
         """The nodes from which a conversation may go on."""
@@ -48,6 +55,7 @@ class PrefixCache:
 
     def read(self, model: PreTrainedModel, prefixes: Sequence[Prefix]) -> list[Node]:
         """The node at the end of each. Until it is filed again, its conversation's latest node is the caller's."""
+        self._make_room()
         known, root = dict([*self._prompts.values(), *self._latest.values()]), Node()
         bases = [known.get(each.ids) or known.get(each.ids[: each.known]) or root for each in prefixes]
         ends = [base.insert(each.ids[base.end :]) for base, each in zip(bases, prefixes, strict=True)]
@@ -64,7 +72,7 @@ class PrefixCache:
         chunks = list(in_chunks(new, tokens_per_pass(model.device)))
         for number, chunk in enumerate(chunks):
             later_parents = {node.above for later in chunks[number + 1 :] for node in later}
-            branches = Branches(chunk, keep=set(chunk), stateful=wanted | later_parents)
+            branches = Branches(chunk, read=(), keep=set(chunk), stateful=wanted | later_parents)
             model(**branches.inputs(model.device), logits_to_keep=1)
         for base in bases:
             base.prune()
@@ -77,3 +85,13 @@ class PrefixCache:
             self._prompts |= prompts
         join_chains({*ends, *self.ends()})
         return ends
+
+    def _make_room(self) -> None:
+        """On a crowded device, only the model that draws keeps its recurrent states there."""
+        if is_crowded(self._device, self._offloaded.nbytes if self._offloaded else 0):
+            for other in self._neighbours:
+                if other is not self and other._device == self._device and not other._offloaded:
+                    other._offloaded = OffloadedStates(other.ends())
+        if self._offloaded:
+            self._offloaded.restore(set(self.ends()), self._device)
+            self._offloaded = None

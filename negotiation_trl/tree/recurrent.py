@@ -31,6 +31,9 @@ class State:
     def select(self, rows: Tensor) -> "State":
         return State(self.recent.index_select(0, rows), self.memory.index_select(0, rows))
 
+    def to(self, device: torch.device | str) -> "State":
+        return State(self.recent.to(device), self.memory.to(device))
+
     def rows(self) -> list["State"]:
         """Views, which cost no kernel."""
         return [State(*pair) for pair in zip(self.recent.split(1), self.memory.split(1), strict=True)]

@@ -1,6 +1,7 @@
 """Attention over a tree. A run is a chain of nodes in the row, whose tokens see its path and nothing else."""
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -24,7 +25,7 @@ class _Packed:
 
 
 class Runs:
-    def __init__(self, nodes: Sequence[Node]) -> None:
+    def __init__(self, nodes: Sequence[Node], read: Collection[int]) -> None:
         self._nodes = nodes
         self._paths: list[list[Node]] = []
         starts = []
@@ -36,6 +37,11 @@ class Runs:
                 starts.append(node.start)
         self._ends = [path[-1].end for path in self._paths]
         self._sizes = [end - start for start, end in zip(starts, self._ends, strict=True)]
+        bounds = list(accumulate(self._sizes))
+        self._read_tails = [0] * len(bounds)  # each run's tokens, from the first whose output is read
+        for column in read:
+            run = bisect_right(bounds, column)
+            self._read_tails[run] = max(self._read_tails[run], bounds[run] - column)
         self._masks: dict[tuple[int, int, int | None], Tensor] = {}
         self._packed: _Packed | None = None
 
@@ -44,10 +50,21 @@ class Runs:
         return dict(zip(self._nodes, zip(key.split(sizes, 2), value.split(sizes, 2), strict=True), strict=True))
 
     def attend(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None, last: bool
     ) -> Tensor:
-        way = self._in_one_call if has_varlen_attention(query, key, value) else self._run_by_run
-        return way(layer, query, key, value, scale, window)
+        if has_varlen_attention(query, key, value):
+            return self._in_one_call(layer, query, key, value, scale, window)
+        # No later layer needs the last one's output, so a token that is not read there need not attend.
+        tails = self._read_tails if last else self._sizes
+        own, outputs = self.by_node(key, value), []
+        for path, asking, tail in zip(self._paths, query.split(self._sizes, 2), tails, strict=True):
+            if skipped := asking.size(2) - tail:
+                outputs.append(value.new_zeros(1, asking.size(1), skipped, value.size(3)))
+            if tail:
+                seen = [own[node] if node in own else node.keys_values[layer] for node in path]
+                keys, values = (torch.cat(parts, 2) for parts in zip(*seen, strict=True))
+                outputs.append(self._attend_at_end(asking[:, :, skipped:], keys, values, scale, window))
+        return torch.cat(outputs, 2)
 
     def _in_one_call(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
@@ -88,16 +105,6 @@ class Runs:
             torch.tensor([0, *accumulate(each)], dtype=torch.int32, device=device) for each in (self._sizes, self._ends)
         )
         return _Packed(earlier, columns, query_bounds, key_bounds)
-
-    def _run_by_run(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
-    ) -> Tensor:
-        own, outputs = self.by_node(key, value), []
-        for path, asking in zip(self._paths, query.split(self._sizes, 2), strict=True):
-            seen = [own[node] if node in own else node.keys_values[layer] for node in path]
-            keys, values = (torch.cat(parts, 2) for parts in zip(*seen, strict=True))
-            outputs.append(self._attend_at_end(asking, keys, values, scale, window))
-        return torch.cat(outputs, 2)
 
     def _attend_at_end(
         self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None

@@ -39,10 +39,11 @@ def test_the_counts_of_the_9b_recipe_meet_their_targets_and_the_dry_run_agrees()
     result = run_command("python", "benchmarks/gpu_counts.py", "--worst", "--json")
     assert result.returncode == 0, result.stderr[-4000:]
     counts = json.loads(result.stdout.splitlines()[-1])
-    most = {"launches_per_micro_batch": 25_000, "launches_per_prefill": 8000, "peak_gb": 68, "worst_peak_gb": 77}
+    most = {"launches_per_micro_batch": 25_000, "launches_per_prefill": 8000, "peak_gb": 68, "worst_peak_gb": 68}
     assert [name for name, limit in most.items() if not 0 < counts[name] <= limit] == []
     assert 0 <= counts["decoding_steps"] - 12 * 350 < 12 * 8  # twelve replies in a row, each with part of a burst more
     assert counts["host_syncs_per_decoding_step"] < 0.15
+    assert counts["offloaded_gb"] == 0 < counts["worst_offloaded_gb"]
     assert counts["dry_run_gb"] == pytest.approx(counts["peak_gb"], rel=0.15)
     assert counts["worst_dry_run_gb"] == pytest.approx(counts["worst_peak_gb"], rel=0.15)
 

@@ -6,10 +6,11 @@ import pytest
 import torch
 import transformers
 from launching import shared_launch, shares_launches
-from models import GradientSpy, Recording, direct_logprobs, gradient_of, random_model, relative_error, weights_of
+from models import GradientSpy, Recording, direct_logprobs, gradient_of, log, random_model, relative_error, weights_of
 from peft import LoraConfig
 from support import lines
 
+from negotiation_trl import NegotiationTrainer
 from negotiation_trl.errors import InputError
 from negotiation_trl.players.local.loading import load_weights
 from negotiation_trl.training.vllm.weights import send_under_checkpoint_names
@@ -60,6 +61,27 @@ def test_vllm_plays_the_current_buyer_after_one_sync_a_step_and_the_seller_stays
         assert torch.equal(weights_of(sampler.engine.llm.model), weights_of(initial))
         assert trainer._frozen.initial.model is trainer.model  # there is no copy besides
     assert torch.equal(weights_of(engine.model), weights_of(initial)) == (seller == "same engine")
+
+
+def test_a_sleeping_engine_is_sent_the_weights_once_for_all_batches_of_an_evaluation(make_trainer, engine, catalog):
+    class Reordering(NegotiationTrainer):
+        def _generate_and_score_completions(self, inputs):
+            return super()._generate_and_score_completions(inputs[::-1])
+
+    def evaluated(**settings):
+        settings |= {"use_vllm": True, "max_turns": 1, "num_generations_eval": 1, "per_device_eval_batch_size": 2}
+        trainer = make_trainer(**settings, opponent="scripted", eval_dataset=catalog["validation"])
+        trainer._setup.task.baselines = lambda repeats: ({}, 0)
+        events = engine.started[-1][0].events
+        events.clear()
+        trainer.evaluate()
+        return events.count("slept"), log(trainer, "eval_episodes")
+
+    _, awake = evaluated()
+    assert evaluated(vllm_enable_sleep_mode=True) == (1, awake)
+    sleeps, reordered = evaluated(vllm_enable_sleep_mode=True, trainer_class=Reordering)
+    assert sleeps == 2
+    assert [each["product"] for each in reordered] == [awake[at]["product"] for at in (1, 0, 3, 2)]
 
 
 def test_a_colocated_engine_is_given_the_longest_sequence_of_the_run(make_trainer, engine):

@@ -265,6 +265,33 @@ def test_a_finished_episodes_cache_is_freed():
     assert held[-1] == alone < held[-2]
 
 
+def test_on_a_crowded_device_only_the_side_that_draws_holds_recurrent_states_and_no_token_changes(monkeypatch):
+    def haggle():
+        sides, holders = [talker("qwen3_5_text"), talker("qwen3_5_text")], []
+
+        async def episode(seed):
+            talks = [Conversation(side, seed, [Message("user", "Hi" * 20)]) for side in sides]
+            for talk in talks * (1 + seed):
+                talk.keep(await talk.ask(None))
+                talk.messages.append(Message("user", "No."))
+                caches = [side.sampler._cache for side in sides if side.sampler._cache]
+                holders.append(sum(any(end.states for end in cache.ends()) for cache in caches))
+            for side in sides:
+                side.sampler.release(seed)
+            return [message.tokens for talk in talks for message in talk.messages if message.tokens]
+
+        async def episodes():
+            return await asyncio.gather(*map(episode, range(3)))
+
+        return [turn for each in asyncio.run(episodes()) for turn in each], max(holders)
+
+    roomy, both = haggle()
+    monkeypatch.setattr("negotiation_trl.tree.offloading.memory_of", lambda device: (61e9, 80e9))
+    crowded, one = haggle()
+    assert (both, one) == (2, 1)
+    assert crowded == roomy
+
+
 def test_nothing_waits_for_the_garbage_collector():
     player = talker("qwen3_5_text")
     gc.collect()

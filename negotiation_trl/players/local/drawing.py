@@ -7,6 +7,7 @@ import asyncio
 from collections.abc import Collection, Hashable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from transformers import PreTrainedModel
@@ -17,6 +18,8 @@ from .bursts import Bursts, draw, exact
 from .plain import PlainDecoder, left_padded
 from .sampler import Draft, Pace, Sampler, Sampling
 from .weights import Weights
+
+_caches_by_rollout: WeakKeyDictionary[asyncio.AbstractEventLoop, WeakSet[PrefixCache]] = WeakKeyDictionary()
 
 
 @dataclass
@@ -58,7 +61,8 @@ class TreeSampler(PlainSampler):
 
     def _prefix_cache(self) -> PrefixCache:
         if self._cache is None:
-            self._cache = PrefixCache()
+            neighbours = _caches_by_rollout.setdefault(asyncio.get_running_loop(), WeakSet())
+            self._cache = PrefixCache(self.weights.model.device, neighbours)
             # A rollout is one event loop, which cancels this task as it ends. After that the weights may change.
             self._rollout = asyncio.create_task(asyncio.Event().wait())
             self._rollout.add_done_callback(self._forget)

@@ -69,7 +69,7 @@ class TeacherDiagnostics(TrainerCallback):
         if pairs:
             self._meter.note({"teacher/ranking_accuracy": right / pairs})
             self._health.note_ranking(right, pairs)
-            self.guard.observe(right / pairs)
+            self.guard.observe(right, pairs)
 
 
 def ranked_rightly(episodes: Sequence[tuple[int, float, float]], selective: bool = False) -> tuple[float, int]:

@@ -100,7 +100,8 @@ class TokenTree:
             forks = (node for node in chunk if not inside.issuperset(node.children.values()))
             keep = {each for node in forks for each in node.path() if each in inside}
             self._computed |= keep
-            yield Branches(chunk, keep).inputs(device), targets
+            read = [column for _, _, column, _ in targets]
+            yield Branches(chunk, read, keep).inputs(device), targets
 
     def __del__(self) -> None:
         self._root.prune()

@@ -1,6 +1,9 @@
 """The guard's formula, and what it does to a run."""
 
+import math
+import random
 import shutil
+from statistics import fmean
 
 import pytest
 from losses import train
@@ -8,33 +11,63 @@ from models import log, relative_error
 from support import ROOT, lines
 
 from negotiation_trl.players.folders import TINY
+from negotiation_trl.training.callbacks.diagnostics import ranked_rightly
 from negotiation_trl.training.loss.guard import TeacherGuard
 
 
-def guard_after(*accuracies):
+def guard_after(*accuracies, pairs=10**16):
+    """By default there are so many pairs that an accuracy is certain."""
     guard = TeacherGuard()
     for accuracy in accuracies:
-        guard.observe(accuracy)
+        guard.observe(accuracy * pairs, pairs)
     return guard
 
 
 @pytest.mark.parametrize(
     ("accuracies", "trust"),
-    [((), 1), ((0.95,), 1), ((0.8,), 1), ((0.675,), 0.5), ((0.55,), 0.01), ((0.0,), 0.01), ((0.9, 0.4), 0.8)],
+    [((), 1), ((1.0,), 1), ((0.85,), 1), ((0.775,), 0.5), ((0.7,), 0.01), ((0.0,), 0.01), ((0.9, 0.73), 2 / 3)],
 )
-def test_its_trust_follows_the_moving_average_from_chance_to_four_in_five(accuracies, trust):
+def test_its_trust_follows_the_recent_accuracy(accuracies, trust):
     assert guard_after(*accuracies).trust == pytest.approx(trust)
 
 
+def test_it_trusts_the_least_accuracy_that_is_within_two_standard_errors():
+    least = 0.7 + 0.15 * guard_after(0.9, pairs=50).trust
+    assert least + 2 * math.sqrt(least * (1 - least) / 50) == pytest.approx(0.9)
+
+
+@pytest.mark.parametrize("size", [2, 4, 8])
+@pytest.mark.parametrize("groups", [1, 4, 32])
+def test_at_any_batch_size_a_good_teacher_gets_its_weight_and_a_middling_one_does_not(size, groups):
+    def trusts(accuracy):
+        # Of two normal variables with this correlation, that share of pairs is in the same order.
+        correlation, rng, guard = math.sin(math.pi * (accuracy - 0.5)), random.Random(0), TeacherGuard()
+        for _ in range(100):
+            rewards = [(group, rng.gauss()) for group in range(groups) for _ in range(size)]
+            noise = math.sqrt(1 - correlation**2)
+            guard.observe(*ranked_rightly([(*each, rng.gauss(correlation * each[1], noise)) for each in rewards]))
+            yield guard.trust
+
+    assert fmean(trusts(2 / 3)) < 0.03
+    assert fmean(list(trusts(0.95))[50:]) > 0.8
+
+
+@pytest.mark.parametrize(("accuracy", "trust"), [(None, 1), (0.95, 1), (0.6, 0.01)])
+def test_a_state_with_no_count_of_pairs_loads(accuracy, trust):
+    guard = TeacherGuard()
+    guard.load_state_dict({"accuracy": accuracy})
+    assert guard.trust == trust
+
+
 def test_the_group_gets_the_weight_that_the_teacher_loses():
-    assert guard_after(0.675).guarded(0.6) == pytest.approx(0.8)
+    assert guard_after(0.775).guarded(0.6) == pytest.approx(0.8)
     assert guard_after(0.9).guarded(0.6) == 0.6
     assert guard_after(0.3).guarded(1.0) == 1
 
 
 def test_a_teacher_that_was_turned_down_still_runs_and_can_earn_its_weight_back():
     assert guard_after(*[0.2] * 50).guarded(0.9) < 1
-    assert guard_after(*[0.2] * 50, *[0.9] * 6).trust == 1
+    assert guard_after(*[0.2] * 50, *[0.95] * 6).trust == 1
 
 
 RUN = {"max_steps": 2, "max_turns": 4, "opponent": "scripted", "sdpo_lambda": 0.5, "sdpo_lambda_final": 0.5}
