@@ -14,6 +14,7 @@ from ..terminal import say_once
 
 TINY = Path(__file__).parent / "tiny"
 BUNDLED = {name: TINY.with_name(name.replace("-", "_")) for name in ("tiny", "tiny-coachable", "tiny-trader")}
+_OPTIONAL = ["chat_template_kwargs", "coach"]  # in a model's record
 _SAMPLE_BYTES = 65_536
 
 
@@ -47,6 +48,7 @@ class ModelRecord:
     prompts: Prompts | None = None
     reasoning: str | None = None
     game: str = DEFAULT
+    chat_template_kwargs: Record | None = None
 
     def prompts_or(self, otherwise: Prompts) -> Prompts:
         """Its own, if they are for the same game."""
@@ -62,20 +64,28 @@ def base_of(model: str, revision: str | None = None) -> str | None:
     return read_json(adapter)["base_model_name_or_path"] if adapter else None
 
 
+def base_revision(model: str, revision: str | None = None) -> str | None:
+    """The revision of its base that an adapter was trained on, if it says."""
+    adapter = find_file(model, "adapter_config.json", revision)
+    return read_json(adapter).get("revision") if adapter else None
+
+
 def write_record(folder: Path, record: ModelRecord, coach: Record | None = None) -> None:
     """`coach` is what the run's coach has learned, if it had one."""
-    MODEL_RECORD.write(folder, asdict(record) | ({"coach": coach} if coach else {}))
+    stored = asdict(record) | {"coach": coach}
+    MODEL_RECORD.write(folder, {key: value for key, value in stored.items() if value or key not in _OPTIONAL})
 
 
 def read_record(model: str, revision: str | None = None) -> ModelRecord:
     path = find_file(model, MODEL_RECORD.name, revision)
     if path is None:
         base = base_of(model, revision)
-        return read_record(base) if base else ModelRecord()
+        return read_record(base, base_revision(model, revision)) if base else ModelRecord()
     stored = MODEL_RECORD.read(path.parent)
     with located(path):
         game = make_game(stored.get("game"))
-        return ModelRecord(game.prompts.changed(stored.get("prompts")), stored.get("reasoning"), game.name)
+        prompts = game.prompts.changed(stored.get("prompts"))
+        return ModelRecord(prompts, stored.get("reasoning"), game.name, stored.get("chat_template_kwargs"))
 
 
 def weights_digest(model: str) -> str | None:

@@ -131,7 +131,7 @@ def _prepare_model(name: str, spec: PlayerSpec, side: Side, game: Game) -> Calla
     from .local.weights import Weights
 
     check_can_sample(load_config(name))
-    chat = ChatFormat(load_tokenizer(name), thinking=side.reasoning_of(spec) == "native")
+    chat = ChatFormat(load_tokenizer(name), spec.recorded.chat_template_kwargs, side.reasoning_of(spec) == "native")
     if side.in_a_game:
         notice_if_it_cannot_offer(name, chat, game)
     device = find_device(spec.device or side.device)

@@ -16,14 +16,14 @@ from transformers import (
 
 from ...errors import InputError
 from ...reading import read_json
-from ..folders import base_of, find_file, locate
+from ..folders import base_of, base_revision, find_file, locate
 
 _GEMMAS_TEXT = {r"^language_model\.model\.": "model.", r"^language_model\.lm_head\.": "lm_head."}
 
 
 def load_config(model: str, revision: str | None = None, trust_remote_code: bool = False) -> PreTrainedConfig:
     if base := base_of(model, revision):
-        return load_config(base, trust_remote_code=trust_remote_code)
+        return load_config(base, base_revision(model, revision), trust_remote_code)
     if not find_file(model, "config.json", revision):
         raise InputError(
             f"No config.json was found for the model {model!r}. Pass a model's folder, or a name on the hub and a "
@@ -35,7 +35,7 @@ def load_config(model: str, revision: str | None = None, trust_remote_code: bool
 def load_tokenizer(model: str, revision: str | None = None, trust_remote_code: bool = False) -> PreTrainedTokenizerBase:
     if not find_file(model, "tokenizer_config.json", revision):
         if base := base_of(model, revision):
-            return load_tokenizer(base, trust_remote_code=trust_remote_code)
+            return load_tokenizer(base, base_revision(model, revision), trust_remote_code)
         if not find_file(model, "tokenizer.json", revision):
             raise InputError(f"No tokenizer was found for the model {model!r}. Save one into its folder.")
     # Mistral's own tokenizer class, which is chosen wherever its package is installed, applies no Jinja template.
@@ -49,7 +49,9 @@ def load_weights(model: str, with_vision: bool = False, **kwargs: Any) -> PreTra
         from peft import PeftModel
 
         revision = kwargs.pop("revision", None)
-        under = load_weights(base, has_gemmas_vision(model, revision), **kwargs)
+        under = load_weights(
+            base, has_gemmas_vision(model, revision), revision=base_revision(model, revision), **kwargs
+        )
         return PeftModel.from_pretrained(under, model, is_trainable=True, revision=revision)
     # With the `kernels` package installed, transformers would fetch kernels from the Hub unasked.
     kwargs = {"use_kernels": False} | kwargs

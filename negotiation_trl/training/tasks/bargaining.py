@@ -148,7 +148,8 @@ class Bargaining(Task[Referee]):
 
     def save(self, model_folder: Path) -> None:
         fitted = self.coach.fitted() if self.coach else None
-        write_record(model_folder, ModelRecord(self.game.prompts, self._args.reasoning, self.game.name), fitted)
+        record = ModelRecord(self.game.prompts, self._args.reasoning, self.game.name, self._args.chat_template_kwargs)
+        write_record(model_folder, record, fitted)
 
     def state_dict(self) -> Record:
         coach = {"coach": self.coach.state_dict()} if self.coach else {}

@@ -1,8 +1,10 @@
 """Loads the policy's weights: those that a run begins with, and those of a checkpoint."""
 
+from copy import copy
 from pathlib import Path
 
 import torch
+from peft import PeftConfig
 from safetensors import safe_open
 from transformers import PreTrainedModel, set_seed
 from transformers.utils.quantization_config import QuantizationConfigMixin
@@ -22,6 +24,15 @@ def load_policy(
     if loading.get("quantization_config"):  # it is quantized where it lands, which must be this rank's device
         loading.setdefault("device_map", {"": args.device})
     return load_weights(name, _began_with_vision(args), **loading)
+
+
+def with_base_revision(peft_config: PeftConfig | None, args: NegotiationConfig) -> PeftConfig | None:
+    """So that the saved adapter loads on the weights that it was trained on."""
+    revision = (args.model_init_kwargs or {}).get("revision")
+    if peft_config and revision not in (None, "main"):
+        peft_config = copy(peft_config)
+        peft_config.revision = revision
+    return peft_config
 
 
 def _began_with_vision(args: NegotiationConfig) -> bool:

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 import torch
 import transformers
@@ -5,7 +7,12 @@ from models import byte_tokenizer, lora, random_model
 from peft import get_peft_model
 
 from negotiation_trl import NegotiationConfig
+from negotiation_trl.games.price.game import PriceGame
+from negotiation_trl.players.folders import BUNDLED
 from negotiation_trl.players.local.loading import load_tokenizer, load_weights
+from negotiation_trl.players.preparing import Side, prepare_player
+from negotiation_trl.players.spec import PlayerSpec
+from negotiation_trl.protocols import Message
 from negotiation_trl.training.weights.policy import load_policy
 
 IDS = torch.arange(10, 30)[None]
@@ -47,3 +54,27 @@ def test_mistrals_own_tokenizer_class_is_never_chosen(tmp_path, monkeypatch):
     monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", lambda _, **given: asked.append(given))
     load_tokenizer(str(tmp_path))
     assert asked[0]["mistral_format"] is False
+
+
+def test_an_adapter_loads_on_the_revision_that_it_was_trained_on(make_trainer, tmp_path, monkeypatch):
+    repository = tmp_path / "hub" / "models--someone--buyer"
+    (repository / "refs").mkdir(parents=True)
+    for branch, commit, model in [("main", "a" * 40, "tiny-coachable"), ("old", "b" * 40, "tiny")]:
+        shutil.copytree(BUNDLED[model], repository / "snapshots" / commit)
+        (repository / "refs" / branch).write_text(commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(repository.parent))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    trainer = make_trainer("someone/buyer", peft_config=lora(), model_init_kwargs={"revision": "old"})
+    trainer.save_model(str(tmp_path / "adapter"))
+    loaded = load_weights(str(tmp_path / "adapter")).get_input_embeddings().weight
+    assert torch.equal(loaded, load_weights("tiny").get_input_embeddings().weight)
+
+
+def test_a_saved_model_is_asked_with_the_template_settings_that_it_was_trained_with(make_trainer, tmp_path):
+    tokenizer = byte_tokenizer()
+    tokenizer.chat_template = "{{ mood | default('calm') }}" + tokenizer.chat_template
+    settings = {"processing_class": tokenizer, "chat_template_kwargs": {"mood": "brisk"}, "opponent": "scripted"}
+    make_trainer(random_model(), **settings).save_model(str(tmp_path / "buyer"))
+    load, _ = prepare_player(PlayerSpec.parse(str(tmp_path / "buyer")), Side("buyer", 1.0, 8, 4096), PriceGame())
+    chat = load().chat
+    assert chat.decode(chat.context([Message("user", "Hi")])).startswith("brisk")
