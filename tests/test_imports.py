@@ -59,14 +59,14 @@ def test_a_part_imports_only_what_lies_below_it(part):
     assert wrong == []
 
 
-def test_only_the_registry_and_the_negotiator_know_the_price_game():
+@pytest.mark.parametrize(("game", "others"), [("price", {"interactive/negotiator.py"}), ("multi_issue", set())])
+def test_outside_its_folder_only_the_registry_and_the_negotiator_know_a_game(game, others):
     knowing = {
         path.relative_to(PACKAGE).as_posix()
         for path in FILES
-        if PACKAGE / "games" / "price" not in path.parents
-        and any(name[1:3] == ["games", "price"] for name in imports(path))
+        if PACKAGE / "games" / game not in path.parents and any(name[1:3] == ["games", game] for name in imports(path))
     }
-    assert knowing == {"games/registry.py", "interactive/negotiator.py"}
+    assert knowing == {"games/registry.py", *others}
 
 
 def test_no_folder_is_too_full_to_take_in_at_a_glance():

@@ -5,7 +5,7 @@ from statistics import fmean
 
 import pytest
 from models import log
-from support import lines
+from support import error_of, lines
 
 from negotiation_trl import evaluate
 from negotiation_trl.cli import main
@@ -33,8 +33,7 @@ def test_an_evaluation_its_baselines_and_its_replay_use_it(game, tmp_path, capsy
 
     main(["replay", str(tmp_path / "own")])
     assert "; 0 with another verdict" in capsys.readouterr().out
-    with pytest.raises(SystemExit, match="game_reward"):
-        main(["compare", str(tmp_path / "plain"), str(tmp_path / "own")])
+    assert "game_reward" in error_of("compare", tmp_path / "plain", tmp_path / "own")
 
 
 def test_an_evaluation_is_not_carried_on_with_an_edited_function(tmp_path):

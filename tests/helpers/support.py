@@ -1,13 +1,18 @@
 """Helpers that several test files share. Imports no torch."""
 
+import io
 import json
 import os
 import subprocess
 import sys
+from contextlib import redirect_stderr
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pytest
+
 from negotiation_trl.catalog.product import Product
+from negotiation_trl.cli import main
 from negotiation_trl.games.environment import GameEnvironment
 from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.price.referee import Negotiation
@@ -59,6 +64,13 @@ def play_out(buyer, seller, products=(LAMP,), game=None, seeds=None):
     ]
     play(episodes)
     return episodes
+
+
+def error_of(*words):
+    """What a command prints as it refuses its input."""
+    with redirect_stderr(io.StringIO()) as printed, pytest.raises(SystemExit, match=r"^2$"):
+        main(list(map(str, words)))
+    return printed.getvalue()
 
 
 def command_environment():

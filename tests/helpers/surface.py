@@ -7,6 +7,9 @@ from dataclasses import fields
 import negotiation_trl
 from negotiation_trl import cli
 from negotiation_trl.catalog import columns
+from negotiation_trl.games.multi_issue.prompts import IssuePrompts
+from negotiation_trl.games.multi_issue.scenarios.rows import KEYS
+from negotiation_trl.games.offers.tactics import SUITE
 from negotiation_trl.games.price.prompts import PricePrompts
 from negotiation_trl.games.price.referee import View
 from negotiation_trl.games.price.reward import Outcome
@@ -67,6 +70,9 @@ def surface():
         "player key": [*(each.name for each in fields(PlayerSpec) if each.name != "player"), *pool._POOL_KEYS],
         "prompt key": [each.name for each in fields(Prompts)],
         "prompt set": by_name(PricePrompts.shipped),
+        "multi-issue prompt set": by_name(IssuePrompts.shipped),
+        "scenario key": KEYS,
+        "script": SUITE,
         "persona": PERSONAS,
         "column": [*columns.NEEDED, *columns.OPTIONAL],
         "outcome": [each.value for each in Outcome],

@@ -13,7 +13,7 @@ from .referee import Negotiation
 
 _NUMBER = r"\d[\d,]{0,20}(?:\.\d{1,2})?"
 _ANY_NUMBER = re.compile(rf"(?<![\w.,])({_NUMBER})(?![\d%])")
-_PRICE = re.compile(rf"\$ ?({_NUMBER})|(?<![\w.,$])({_NUMBER}) ?(?:dollars|bucks|usd)\b", re.I)
+_PRICE = re.compile(rf"\$ ?({_NUMBER})|(?<![\w.,$])({_NUMBER}) ?(?:\$|(?:dollars|bucks|usd)\b)", re.I)
 SECRET_WORDS = {
     "buyer": re.compile(r"\b(budget|limit|max|maximum|ceiling|afford|at most)\b", re.I),
     "seller": re.compile(r"\b(cost|costs|paid|floor|minimum|break even)\b", re.I),

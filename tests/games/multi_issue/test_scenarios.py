@@ -2,11 +2,12 @@
 
 import copy
 import json
+import re
 
 import pytest
 import yaml
 from agendas import CONTRACT, CONTRACT_FILE, CONTRACT_ROW
-from support import ROOT
+from support import ROOT, error_of
 
 from negotiation_trl import load_catalog
 from negotiation_trl.catalog.loading import Reading
@@ -82,15 +83,15 @@ def test_the_settings_and_the_rows_of_the_other_game_are_refused(tmp_path):
         load_catalog("amazon", game="multi_issue")
     with pytest.raises(InputError, match="This is a product"):
         GAME.scenario({"title": "Lamp", "list_price": 5, "cost": 1})
-    with pytest.raises(SystemExit, match="`currency` is a setting of the price game"):
-        main(["play", "--game", "multi_issue", "--currency", "€", "--output-dir", str(tmp_path)])
+    flags = ["--game", "multi_issue", "--currency", "€", "--output-dir", tmp_path]
+    assert "`currency` is a setting of the price game" in error_of("play", *flags)
 
 
-def test_a_lone_scenario_fills_every_split_and_survives_a_dataset(capsys):
+def test_a_lone_scenario_fills_every_split_and_survives_a_dataset(caplog):
     catalog = load_catalog([CONTRACT_ROW], game="multi_issue")
     assert {name: len(each) for name, each in catalog.items()} == {"train": 256, "test": 32}
     assert essence(GAME.scenario(catalog["test"][0])) == essence(CONTRACT)
-    assert "only one scenario" in capsys.readouterr().err
+    assert "only one scenario" in caplog.text
 
 
 def test_no_test_scenario_is_trained_on_in_any_catalogue():
@@ -165,11 +166,11 @@ def test_a_log_that_cannot_be_right_or_is_of_another_game_is_refused(tmp_path, c
         (dialogue((3, "Hi")), "`id` is 'mturk_agent_3'"),
         ({"product": {}, "turns": []}, "episode of the game 'price'"),
     ]:
-        with pytest.raises(SystemExit, match=message):
+        with pytest.raises(SystemExit):
             replayed(tmp_path, capsys, [broken])
+        assert re.search(message, capsys.readouterr().err)
     (tmp_path / "people.json").write_text(json.dumps([TALKS]))
-    with pytest.raises(SystemExit, match="pass its --game"):
-        main(["replay", str(tmp_path)])
+    assert "pass its --game" in error_of("replay", tmp_path)
 
 
 def test_a_warm_start_learns_from_people_in_the_games_own_turns(tmp_path):

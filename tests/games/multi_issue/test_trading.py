@@ -130,7 +130,7 @@ def test_a_person_plays_their_own_file_and_a_log_may_hold_both_games(tmp_path, m
     assert capsys.readouterr().out.endswith("2 episodes; 0 with another verdict than the log's.\n")
 
 
-def test_it_trains_against_itself_with_the_teacher_and_the_model_remembers_its_game(make_trainer, scenarios, capsys):
+def test_it_trains_against_itself_with_the_teacher_and_the_model_remembers_its_game(make_trainer, scenarios, caplog):
     trainer = make_trainer("tiny-trader", game="multi_issue", train_dataset=scenarios["train"], first_mover="seller")
     trainer.train()
     trainer.save_model()
@@ -142,14 +142,14 @@ def test_it_trains_against_itself_with_the_teacher_and_the_model_remembers_its_g
     folder = trainer.args.output_dir
     result = evaluate(folder, "scripted", output_dir=f"{folder}-eval", limit=2, **ON_CASINO)
     assert result["settings"]["buyer"]["prompt"]["buyer_opening"].startswith("Turns: {max_turns}")
-    capsys.readouterr()
+    caplog.clear()
     make_trainer(folder)
-    assert "trained for `game: multi_issue`, and plays another" in capsys.readouterr().err
+    assert "trained for `game: multi_issue`, and plays another" in caplog.text
 
 
-def test_a_model_or_a_dataset_for_the_other_game_is_pointed_out(make_trainer, scenarios, capsys):
+def test_a_model_or_a_dataset_for_the_other_game_is_pointed_out(make_trainer, scenarios, caplog):
     make_trainer("tiny", game="multi_issue", train_dataset=scenarios["train"])
-    assert "no tokens for '[PROPOSE]'" in capsys.readouterr().err
+    assert "no tokens for '[PROPOSE]'" in caplog.text
     with pytest.raises(InputError, match="Set `game: multi_issue`"):
         make_trainer(train_dataset=scenarios["train"])
     with pytest.raises(InputError, match="This is a product"):

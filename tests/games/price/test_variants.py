@@ -59,18 +59,18 @@ def test_scripts_that_count_on_opening_are_refused(tmp_path):
         evaluate("scripted:tuned", "scripted", output_dir=tmp_path, first_mover="seller", **SMALL)
 
 
-def test_budget_ratio_sets_every_budget_and_says_so_where_the_catalogue_has_its_own(tmp_path, capsys):
+def test_budget_ratio_sets_every_budget_and_says_so_where_the_catalogue_has_its_own(tmp_path, capsys, caplog):
     (path := tmp_path / "shop.csv").write_text("title,list_price,cost,budget\nLamp,10.05,1,\nDesk,200,1,190\n")
     main(["catalog", str(path), "--json", "--budget-ratio", "0.7"])
-    out, err = capsys.readouterr()
-    assert [json.loads(line)["budget"] for line in out.splitlines()] == [7.04, 140]
-    assert "takes the place of the budgets" in err
+    assert [json.loads(line)["budget"] for line in capsys.readouterr().out.splitlines()] == [7.04, 140]
+    assert "takes the place of the budgets" in caplog.text
+    caplog.clear()
     evaluate("scripted", "scripted", output_dir=tmp_path / "eval", budget_ratio=1, **SMALL)
     assert all(
         each["product"]["budget"] == each["product"]["list_price"]
         for each in lines(tmp_path / "eval" / "episodes.jsonl")
     )
-    assert "takes the place" not in capsys.readouterr().err
+    assert "takes the place" not in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -149,9 +149,9 @@ def test_people_and_programs_bargain_in_it(tmp_path, monkeypatch, capsys):
     assert "$" not in said
 
 
-def test_a_bundled_model_that_cannot_write_the_currency_is_pointed_out(make_trainer, capsys):
+def test_a_bundled_model_that_cannot_write_the_currency_is_pointed_out(make_trainer, caplog):
     make_trainer(currency="€")
-    assert "no tokens for '[BUY] €5'" in capsys.readouterr().err
+    assert "no tokens for '[BUY] €5'" in caplog.text
 
 
 @pytest.mark.parametrize("persona", ["You close in {five} minutes / hate haggling.", "你是一位急着收摊的卖家。"])

@@ -28,11 +28,12 @@ REFUSED = {
     **{"below_cost": "lift", "prompts": "brief", "reasoning": "native", "opponent": "scripted"},
     **{"optim": "sgd", "optim_args": "momentum=0.1", "optim_target_modules": ["mlp"], "teacher_model_kind": "ema"},
     **{"metric_for_best_model": "deal_rate", "greater_is_better": False},
+    **{"first_mover": "seller", "budget_ratio": 0.7, "currency": "€", "game_reward": "builtins.len"},
 }
 REFUSED_IN_MID_BATCH = {"loss_type": "turn", "beta": 0.1, "temperature": 0.5, "distillation_mode": "reweight"}
 REFUSED_IN_MID_BATCH |= {"entropy_coef": 0.1, "use_adaptive_entropy": True, "top_entropy_quantile": 0.5}
 # The checkpoint's identity holds them too, but a test would need another catalogue, pool, reference or launcher.
-IN_THE_IDENTITY = "show_price_history opponent_selection sync_ref_model deepspeed model_init_kwargs"
+IN_THE_IDENTITY = "game show_price_history opponent_selection sync_ref_model deepspeed model_init_kwargs"
 # The checkpoint holds their old values, which the trainer replaces. The tests below show each.
 REAPPLIED = """learning_rate weight_decay adam_beta1 adam_beta2 adam_epsilon warmup_steps lr_scheduler_kwargs max_steps
     lr_scheduler_type num_train_epochs max_grad_norm logging_steps eval_steps save_steps"""

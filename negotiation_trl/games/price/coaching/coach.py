@@ -8,7 +8,7 @@ from typing import Any
 
 from ....catalog.product import Product
 from ....formats import Record
-from ...coach import Correction, Review
+from ...coach import LEAST_TURNS, Correction, Review
 from ...game import Game, Lesson
 from ..moves import Action
 from ..referee import Negotiation, View
@@ -19,9 +19,6 @@ from .turns import buyers_moves, is_idle, transitions
 from .values import Situation, Transition, fit
 
 MEMORY = 4096  # turns
-LEAST_TURNS = 100  # before it gives advice
-LEAST_REGRET = 0.02  # below this a move is as good as the best, for all that the coach can tell
-FULL_REGRET = 0.2  # from here on advice has its full weight
 
 
 class PriceCoach:
@@ -69,6 +66,4 @@ class PriceCoach:
 
 
 def _correction(view: View, made: Action | None, better: Choice, regret: float) -> Correction | None:
-    if regret <= LEAST_REGRET or is_idle(view, made):
-        return None
-    return Correction(round(regret, 4), better.hint(view), round(min(regret / FULL_REGRET, 1.0), 4))
+    return None if is_idle(view, made) else Correction.of(regret, better.hint(view))

@@ -2,24 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from random import Random
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ....errors import InputError, located
-from ....formats import MODEL_RECORD
+from ...coach import BROKEN_RULE, saved_coach
+from ...offers.regression import Array
 from ..moves import Action, Move
 from ..referee import View
 from ..scripts.buyers import ScriptedBuyer
 from .hints import Choice, choices
 from .turns import share, situation
-from .values import Array, Values
+from .values import Values
 
 SLIP = 0.05  # of the budget
 THRIFT = 0.04  # in reward for a whole budget: of two ways to wait that are worth about the same, the cheaper wins
-BROKEN_RULE = -1.0  # its reward
 _QUIT = Action(Move.QUIT)
 
 
@@ -29,14 +27,7 @@ class CoachBuyer(ScriptedBuyer):
 
     @classmethod
     def load(cls, folder: str) -> "CoachBuyer":
-        path = Path(folder).expanduser()
-        if not (fitted := MODEL_RECORD.read(path).get("coach")):
-            raise InputError(
-                f"{folder!r} holds no coach. Name the folder or a checkpoint of a run with `feedback: coach` that has "
-                "played 100 turns or more, as in coach:runs/quickstart."
-            )
-        with located(path / MODEL_RECORD.name):
-            return cls(Values.from_record(fitted))
+        return cls(saved_coach(folder, Values.from_record))
 
     def decide(self, view: View, seed: int, rng: Random) -> Action:
         ((choice, _),) = self.best([view])

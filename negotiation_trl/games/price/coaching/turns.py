@@ -14,16 +14,17 @@ HIGHEST_ASK = 1.5  # of the budget; any higher is as hopeless
 def buyers_moves(episode: Negotiation) -> list[tuple[View, Action | None]]:
     """What the buyer saw at each of its turns, and what it did. None stands for a broken rule."""
     product, moves = episode.product, list[tuple[View, Action | None]]()
-    own = ask = heard = None
+    own = first_ask = ask = heard = None
     for turn in episode.turns:
         action = turn.statement.action if turn.statement else None
         if turn.role == "buyer":
             view = View(product.list_price, product.budget, len(moves), episode.rules.max_turns, own, ask, heard)
-            moves.append((replace(view, currency=episode.rules.currency), action))
+            moves.append((replace(view, other_first_offer=first_ask, currency=episode.rules.currency), action))
             own = action.price if action and action.move is Move.BUY else own
         elif action:
             heard = turn.statement
             ask = action.price if action.move is Move.SELL else ask
+            first_ask = first_ask or ask
     return moves
 
 

@@ -11,12 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ....errors import InputError
 from ....formats import Record
-
-Array = NDArray[np.float64]
-RIDGE = 0.02
-NEWTON_STEPS = 10
+from ...offers.regression import Array, least_squares, logistic, sigmoid
 
 
 class Situation(NamedTuple):
@@ -50,11 +46,8 @@ class Values:
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Values":
-        try:
-            values = cls(**{name: np.array(each, dtype=float) for name, each in dict(record).items()})
-            values.of(np.ones((1, 3)), np.ones(1), np.array([False]))
-        except (TypeError, ValueError):
-            raise InputError("its `coach` is not as a run saves it. Take the file from a checkpoint.") from None
+        values = cls(**{name: np.array(each, dtype=float) for name, each in dict(record).items()})
+        values.of(np.ones((1, 3)), np.ones(1), np.array([False]))  # fails now if a shape is wrong
         return values
 
     def of(self, situations: Array, prices: Array, accepts: NDArray[np.bool_]) -> Array:
@@ -68,8 +61,8 @@ class Values:
 
     def _prospects(self, situations: Array, prices: Array) -> tuple[Array, Array]:
         """What an offer is expected to earn at once, and the chance of another turn."""
-        taken = _sigmoid(_taken_features(situations, prices) @ self.taken)
-        stays = _sigmoid(_stays_features(situations, prices) @ self.stays) * (situations[:, 0] > 0)
+        taken = sigmoid(_taken_features(situations, prices) @ self.taken)
+        stays = sigmoid(_stays_features(situations, prices) @ self.stays) * (situations[:, 0] > 0)
         return taken * self._worth(situations, prices), (1 - taken) * stays
 
 
@@ -86,15 +79,15 @@ def fit(transitions: Sequence[Transition], prices: Sequence[float]) -> Values:
     features = _later_features(situations[went_on], price[went_on])
     values = Values(
         _near_those_tried(np.array(prices), price[offered]),
-        _logistic(_taken_features(situations, price)[offered], dealt[offered]),
-        _logistic(_stays_features(situations, price)[refused], went_on[refused]),
-        _least_squares(_worth_features(situations, price)[dealt]) @ reward[dealt],
+        logistic(_taken_features(situations, price)[offered], dealt[offered]),
+        logistic(_stays_features(situations, price)[refused], went_on[refused]),
+        least_squares(_worth_features(situations, price)[dealt]) @ reward[dealt],
         np.zeros(features.shape[1]),
     )
 
     # Only `later` changes from one round to the next, and each round looks one turn further ahead.
     pairs = after.repeat(len(values.offers), 0), np.tile(values.offers, len(after))
-    (now, goes_on), later_features, solve = values._prospects(*pairs), _later_features(*pairs), _least_squares(features)
+    (now, goes_on), later_features, solve = values._prospects(*pairs), _later_features(*pairs), least_squares(features)
     below_ask = (pairs[1] < pairs[0][:, 2]) | (pairs[0][:, 1] == 0)
     accepting = values._worth(after, after[:, 2]) * after[:, 1]  # 0 above the budget
     for _ in np.unique(after[:, 0]):
@@ -141,21 +134,3 @@ def _later_features(situations: Array, prices: Array) -> Array:
 
 def _crossed(terms: Sequence[Array], factors: Sequence[Array | float]) -> Array:
     return np.stack([term * factor for term in terms for factor in factors], 1)
-
-
-def _least_squares(features: Array) -> Array:
-    """The matrix that turns targets into the coefficients of a ridge regression."""
-    return np.linalg.solve(features.T @ features + RIDGE * np.eye(features.shape[1]), features.T).astype(float)
-
-
-def _logistic(features: Array, happened: NDArray[np.bool_]) -> Array:
-    coefficients, ridge = np.zeros(features.shape[1]), RIDGE * np.eye(features.shape[1])
-    for _ in range(NEWTON_STEPS):
-        chance = _sigmoid(features @ coefficients)
-        curvature = (features.T * chance * (1 - chance)) @ features + ridge
-        coefficients -= np.linalg.solve(curvature, features.T @ (chance - happened) + ridge @ coefficients)
-    return coefficients
-
-
-def _sigmoid(logits: Array) -> Array:
-    return 0.5 + 0.5 * np.tanh(logits / 2)
