@@ -4,12 +4,15 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import takewhile
+from operator import add
 
 from ..formats import Record
 from .intervals import Interval, Tally, intervals_over_seeds
-from .results import Folder, Result
+from .results import Folder, Result, reward_against
 
+WORST_CASE = "reward/worst_case"
 _SEED_SUFFIX = re.compile(r"([-_./ ]+(seed[-_=]?|s)?)?\d*$")
 _LONGEST_VALUE = 60  # characters
 
@@ -32,6 +35,13 @@ class Compared:
         return next(iter(self.members.values())).unit
 
 
+@dataclass(frozen=True)
+class _Baseline:
+    name: str
+    result: Result  # of any one seed, for its conditions
+    tallies: list[Tally]
+
+
 @dataclass
 class Arm:
     name: str
@@ -42,7 +52,7 @@ class Arm:
         return all(
             own.origin.settings == folder.origin.settings
             and own.origin.seed != folder.origin.seed
-            and not any(_obstacles(own, folder))
+            and not any(own.obstacles(folder))
             for own in self.folders
         )
 
@@ -60,11 +70,17 @@ class Arm:
             seed = folder.origin.training_seed if several_models else folder.origin.seed
             tally = folder.results[dataset].tally
             by_seed[seed] = by_seed[seed] + tally if seed in by_seed else tally
+        if worst := self.worst_opponent(dataset):
+            return [tally.with_copy(WORST_CASE, of=reward_against(worst), at=1) for tally in by_seed.values()]
         return list(by_seed.values())
 
-
-def _obstacles(one: Folder, other: Folder) -> Iterator[str | None]:
-    return (one.results[each].obstacle(other.results[each]) for each in one.results.keys() & other.results.keys())
+    def worst_opponent(self, dataset: str | None) -> str | None:
+        """The one of the suite against which it earns least, if it met the suite."""
+        results = [folder.results[dataset] for folder in self.counted(dataset)]
+        if not results or not results[0].opponents:
+            return None
+        means = reduce(add, (result.tally for result in results)).means()
+        return min(results[0].opponents, key=lambda name: means[reward_against(name)] or 0.0)
 
 
 def pool(folders: Sequence[Folder]) -> list[Arm]:
@@ -76,32 +92,44 @@ def pool(folders: Sequence[Folder]) -> list[Arm]:
         else:
             arms.append(Arm(folder.name, [folder]))
     names = [[folder.name for folder in arm.folders] for arm in arms]
-    stems = [_SEED_SUFFIX.sub("", _shared_start(each), count=1) if len(each) > 1 else each[0] for each in names]
+    stems = list(map(_stem, names))
     for arm, stem, own in zip(arms, stems, names, strict=True):
         arm.name = stem if stem and stems.count(stem) == 1 else " + ".join(own)
     return arms
 
 
+def _stem(names: Sequence[str]) -> str:
+    """`grpo` for `grpo-seed1` and `grpo-seed2`."""
+    return names[0] if len(names) == 1 else _SEED_SUFFIX.sub("", _shared_start(names), count=1)
+
+
 def compare_arms(arms: Sequence[Arm]) -> list[Compared]:
     datasets = dict.fromkeys(dataset for arm in arms for folder in arm.folders for dataset in folder.results)
-    pooled = any(len(arm.folders) > 1 for arm in arms)
-    compared = []
-    for dataset in datasets:
-        baselines: list[tuple[str, Result, list[Tally]]] = []
-        for arm in (arm for arm in arms if arm.counted(dataset)):
-            members, tallies = {each.name: each.results[dataset] for each in arm.counted(dataset)}, arm.tallies(dataset)
-            name = f"{arm.name} ({len(tallies)} seed{'s' * (len(tallies) > 1)})" if pooled else arm.name
-            result = next(iter(members.values()))
-            baseline = next((each for each in baselines if not each[1].obstacle(result)), None)
-            obstacle = baselines[0][1].obstacle(result) if baselines else None
-            if baseline:
-                against, difference = baseline[0], intervals_over_seeds(tallies, baseline[2])
-            else:
-                against, difference = None, None
-                baselines.append((name, result, tallies))
-            metrics = intervals_over_seeds(tallies)
-            compared.append(Compared(name, dataset, members, len(tallies), metrics, against, difference, obstacle))
-    return compared
+    return [compared for dataset in datasets for compared in _compare_on(dataset, arms)]
+
+
+def _compare_on(dataset: str | None, arms: Sequence[Arm]) -> Iterator[Compared]:
+    any_pooled = any(len(arm.folders) > 1 for arm in arms)
+    baselines: list[_Baseline] = []  # the first arm of each set of conditions
+    for arm in arms:
+        if not (members := {folder.name: folder.results[dataset] for folder in arm.counted(dataset)}):
+            continue
+        result, tallies = next(iter(members.values())), arm.tallies(dataset)
+        seeds = "1 seed" if len(tallies) == 1 else f"{len(tallies)} seeds"
+        name = f"{arm.name} ({seeds})" if any_pooled else arm.name
+        baseline = next((each for each in baselines if not each.result.obstacle(result)), None)
+        if baseline is None:
+            baselines.append(_Baseline(name, result, tallies))
+        yield Compared(
+            name,
+            dataset,
+            members,
+            seeds=len(tallies),
+            metrics=intervals_over_seeds(tallies),
+            baseline=baseline.name if baseline else None,
+            difference=intervals_over_seeds(tallies, baseline.tallies) if baseline else None,
+            obstacle=baselines[0].result.obstacle(result),
+        )
 
 
 def notes_on(arms: Sequence[Arm]) -> list[str]:
@@ -127,6 +155,8 @@ def _notes_on_arm(arm: Arm) -> Iterator[str]:
     if len(arm.folders) > 1:
         kind = "seed" if len({each.origin.training_seed for each in arm.folders}) > 1 else "seed of the evaluation"
         yield f"{arm.name} pools {', '.join(each.name for each in arm.folders)}, which differ only in the {kind}."
+    if worst := arm.worst_opponent(None):
+        yield f"The worst case of {arm.name} is against {worst}."
     for folder in arm.folders:
         if not folder.results:
             yield f"{folder.name} has no held-out result, and is left out."

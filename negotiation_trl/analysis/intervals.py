@@ -8,8 +8,7 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from ..games.registry import game_of
-from .metrics import Played
+from .metrics import Measured
 
 RESAMPLES = 2000
 Array = NDArray[np.float64]
@@ -33,9 +32,8 @@ class Tally:
     totals: Sequence[str] = ()  # the metrics that are summed over the products
 
     @classmethod
-    def of(cls, groups: Sequence[Sequence[Played]]) -> "Tally":
-        measured = [[played.measures() for played in group] for group in groups]
-        return cls.of_measures(measured, game_of(groups[0][0].episode).totals)
+    def of(cls, groups: Sequence[Sequence[Measured]]) -> "Tally":
+        return cls.of_measures([[episode.measures() for episode in group] for group in groups], groups[0][0].totals)
 
     @classmethod
     def of_measures(cls, groups: Sequence[Sequence[Mapping[str, float | None]]], totals: Sequence[str] = ()) -> "Tally":
@@ -50,6 +48,17 @@ class Tally:
 
     def subset(self, products: Sequence[int]) -> "Tally":
         return Tally(self.names, self.sums[list(products)], self.counts[list(products)], self.totals)
+
+    def with_copy(self, name: str, of: str, at: int) -> "Tally":
+        """With one of its metrics again, under another name."""
+        columns = list(range(len(self.names)))
+        columns.insert(at, self.names.index(of))
+        names = [*self.names[:at], name, *self.names[at:]]
+        return Tally(names, self.sums[:, columns], self.counts[:, columns], self.totals)
+
+    def means(self) -> dict[str, float | None]:
+        values = self.estimate(np.ones(len(self.sums))).tolist()
+        return {name: None if np.isnan(value) else value for name, value in zip(self.names, values, strict=True)}
 
     def estimate(self, weights: Array) -> Array:
         """The metrics when each product counts as often as a row of `weights` says; NaN where nothing counts."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from ..errors import located
 from ..formats import EPISODES, Record
@@ -12,6 +12,7 @@ from ..games.game import Referee
 from ..games.registry import game_of, replay
 from ..reading import read_json_lines
 
+T = TypeVar("T")
 _OUTCOMES_OF_ANY_TASK = ["timeout", "context_full", "unscored"]
 
 
@@ -19,6 +20,10 @@ _OUTCOMES_OF_ANY_TASK = ["timeout", "context_full", "unscored"]
 class Played:
     episode: Referee
     tokens: int | None = None  # written by the scored side; scripts have none
+
+    @classmethod
+    def from_record(cls, record: Record) -> "Played":
+        return cls(replay(record), record.get("tokens"))
 
     @property
     def reward(self) -> float | None:
@@ -54,7 +59,7 @@ Measured = Played | Logged
 
 
 def measured(record: Record) -> Measured:
-    return Logged(record) if "messages" in record else Played(replay(record), record.get("tokens"))
+    return Logged(record) if "messages" in record else Played.from_record(record)
 
 
 def read_measured(log: Path) -> Iterator[tuple[Record, Measured]]:
@@ -64,7 +69,7 @@ def read_measured(log: Path) -> Iterator[tuple[Record, Measured]]:
         yield record, each
 
 
-def in_groups(played: Sequence[Measured], groups: int) -> list[Sequence[Measured]]:
+def in_groups(played: Sequence[T], groups: int) -> list[Sequence[T]]:
     size = len(played) // groups
     return [played[start : start + size] for start in range(0, len(played), size)]
 

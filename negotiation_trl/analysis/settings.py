@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..formats import RUN, Record
-from ..games.rules import Role
+from ..games.registry import make_game
+from ..games.rules import OTHER, Role
 from ..players.folders import weights_digest
 
+ROW = "row"  # what a user's environment is played on
 _SEEDS = ("seed", "data_seed")
 # A run's settings that say where it writes, and when it looks at itself.
 _BOOKKEEPING = re.compile(
@@ -69,8 +71,24 @@ class Origin:
 
 
 def scored_role(settings: Record) -> Role:
-    """Of an evaluation."""
+    """Here and below, `settings` are those of eval.json."""
     return settings["game"].get("role", "buyer")
+
+
+def unit_of(settings: Record) -> str:
+    """What a group of episodes is played on."""
+    return ROW if "environment" in settings["game"] else make_game(settings["game"].get("name")).noun
+
+
+def describe_player(settings: Record, role: Role) -> str:
+    name, persona = settings[role]["name"], settings[role].get("persona")
+    return f"{name} ({persona})" if role == "seller" and "environment" not in settings["game"] else str(name)
+
+
+def describe_match(settings: Record) -> str:
+    role = scored_role(settings)
+    link = "in" if "environment" in settings["game"] else "against"
+    return f"{describe_player(settings, role)} {link} {describe_player(settings, OTHER[role])}"
 
 
 def _find_model(player: Record, evaluation: Path) -> Path | None:

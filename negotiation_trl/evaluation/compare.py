@@ -18,7 +18,7 @@ class Comparison:
     evaluations: list[Compared]  # each by itself; empty for training runs
     arms: list[Compared]  # empty for evaluations of which none are pooled
     settings: list[list[str]]  # those in which the arms differ, under a header
-    notes: list[str]  # on the arms
+    notes: list[str]
 
 
 def compare(paths: Sequence[Path]) -> Comparison:
@@ -27,7 +27,7 @@ def compare(paths: Sequence[Path]) -> Comparison:
     are_runs = [RUN.is_in(path) for path in paths]
     if len(set(are_runs)) > 1:
         run, other = paths[are_runs.index(True)], paths[are_runs.index(False)]
-        EvalFolder(other).result()
+        EvalFolder(other).result()  # refuses a folder that is neither
         raise InputError(
             f"{run} is a training run and {other} an evaluation. Evaluate the run's model with the same settings, and "
             "compare the two evaluations."
@@ -35,11 +35,10 @@ def compare(paths: Sequence[Path]) -> Comparison:
     folders = list(map(_read_run, paths, short_names(paths))) if all(are_runs) else _read_evaluations(paths)
     _check_comparable(paths, folders)
     arms = pool(folders)
-    each = [] if all(are_runs) else compare_arms([Arm(folder.name, [folder]) for folder in folders])
-    if len(each) == len(arms):
-        return Comparison(each, [], [], [])
+    evaluations = [] if all(are_runs) else compare_arms([Arm(folder.name, [folder]) for folder in folders])
     settings = [["setting", *(arm.name for arm in arms)], *differing_settings(arms)]
-    return Comparison(each, compare_arms(arms), settings, notes_on(arms))
+    pooled = [] if len(evaluations) == len(arms) else compare_arms(arms)
+    return Comparison(evaluations, pooled, settings, notes_on(arms))
 
 
 def _read_run(path: Path, name: str) -> Folder:
@@ -65,10 +64,11 @@ def _read_evaluations(paths: Sequence[Path]) -> list[Folder]:
 def _check_comparable(paths: Sequence[Path], folders: Sequence[Folder]) -> None:
     first = folders[0].results
     for path, folder in zip(paths[1:], folders[1:], strict=True):
-        for dataset, result in first.items():
-            same_datasets = folder.results.keys() == first.keys()
-            obstacle = result.obstacle(folder.results[dataset]) if same_datasets else "their held-out datasets differ"
-            if obstacle:
-                fix = f"Evaluate both {result.role}s with the same settings"
-                fix += "." if dataset is None else ", by `negotiation-trl eval`, and compare the evaluations."
-                raise InputError(f"{paths[0]} and {path} cannot be compared, because {obstacle}. {fix}")
+        if folder.results.keys() == first.keys():
+            obstacle = next(folders[0].obstacles(folder), None)
+        else:
+            obstacle = "their held-out datasets differ"
+        if obstacle:
+            fix = "Evaluate both with the same settings"
+            fix += "." if None in first else ", by `negotiation-trl eval`, and compare the evaluations."
+            raise InputError(f"{paths[0]} and {path} cannot be compared, because {obstacle}. {fix}")

@@ -1,10 +1,11 @@
 """An evaluation's output folder, which lets an interrupted evaluation carry on."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ..analysis.metrics import Measured, read_measured
+from ..analysis.settings import differences
 from ..errors import InputError
 from ..files import check_folder, mend_last_line, refuse_to_replace, write_text
 from ..formats import BASELINE_REWARDS, EPISODES, EVALUATION, PENDING_EVALUATION, RUN, Document, Format, Record
@@ -101,20 +102,3 @@ class EvalFolder:
 
     def _remove(self, stored: Format) -> None:
         (self.path / stored.name).unlink(missing_ok=True)
-
-
-# Where a thing lies and how it is reached change no result. A name counts only where no digest stands in for it.
-_INCIDENTAL = {"source", "device", "concurrency", "timeout", "api_key_env"}
-_INCIDENTAL |= {"outage_timeout", "max_requests", "max_total_tokens"}
-
-
-def differences(old: object, new: object, place: str = "") -> Iterator[str]:
-    """How two sets of settings differ in anything that can change a result."""
-    if isinstance(old, Mapping) and isinstance(new, Mapping):
-        ignored = _INCIDENTAL | ({"name"} if old.get("weights_digest") and new.get("weights_digest") else set())
-        for key in {**old, **new}:
-            if key not in ignored:
-                yield from differences(old.get(key), new.get(key), f"{place}.{key}".lstrip("."))
-    elif old != new:
-        brief = len(repr(old)) + len(repr(new)) < 160 and not place.endswith("digest")
-        yield f"{place} is {old!r} in one and {new!r} in the other" if brief else f"{place} differs"

@@ -3,14 +3,15 @@
 import csv
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
-from typing import Any
 
 from ..analysis.arms import Compared
 from ..analysis.audit import Finding
 from ..analysis.intervals import Interval
+from ..analysis.settings import describe_match, unit_of
+from ..formats import Record
 from ..players.usage import COUNTS
 from ..terminal import format_table, markdown_table, printable, say_once
 from .compare import Comparison
@@ -18,27 +19,38 @@ from .compare import Comparison
 _BROKEN_DOWN = ["reward", "reward_error_free", "deal_rate"]
 
 
-def describe_evaluation(result: Mapping[str, Any]) -> str:
+def describe_evaluation(result: Record) -> str:
     settings = result["settings"]
-    sides = [settings["buyer"]["name"], f"{settings['seller']['name']} ({settings['seller']['persona']})"]
-    title = (
-        f"{' against '.join(sides if settings['game']['role'] == 'buyer' else sides[::-1])}: "
-        f"{settings['products']['count']} products, {result['episodes']} episodes, {result['unscored']} unscored"
-    )
+    units = f"{unit_of(settings)}s"
+    counts = f"{settings['products']['count']} {units}, {result['episodes']} episodes, {result['unscored']} unscored"
     metrics = [[name, _cell(value)] for name, value in result["metrics"].items() if _is_worth_a_row(name, [value])]
     tables = [[["metric", "mean [95% interval]"], *metrics]]
-    shown = [metric for metric in _BROKEN_DOWN if metric in result["metrics"]]
-    for kind in (key.removeprefix("by_") for key in result if key.startswith("by_")):
-        rows = [
-            [name, str(part["products"]), *(_cell(part["metrics"][metric]) for metric in shown)]
-            for name, part in result[f"by_{kind}"].items()
-        ]
-        tables.append([[kind, "products", *shown], *rows])
+    if "outcomes" in result:
+        tables.append([["outcome", "episodes"], *([str(name), str(n)] for name, n in result["outcomes"].items())])
+    tables += [_breakdown(result, key.removeprefix("by_"), units) for key in result if key.startswith("by_")]
     if usage := result.get("usage"):
         rows = [[role, *(f"{used[name]:,}" for name in COUNTS)] for role, used in usage.items()]
         tables.append([["server", *COUNTS], *rows])
-    again = ["The same command plays the unscored episodes again."] if result["unscored"] else []
-    return "\n\n".join([printable(title), *map(format_table, tables), describe_audit(result["audit"]), *again])
+    parts = [printable(f"{describe_match(settings)}: {counts}"), *map(format_table, tables)]
+    if result["audit"]:
+        parts.append(describe_audit(result["audit"]))
+    if result["unscored"]:
+        parts.append("The same command plays the unscored episodes again.")
+    return "\n\n".join(parts)
+
+
+def _breakdown(result: Record, kind: str, units: str) -> list[list[str]]:
+    """The table by opponent ends with the mean and the worst case."""
+    parts, shown = result[f"by_{kind}"], [metric for metric in _BROKEN_DOWN if metric in result["metrics"]]
+    if kind == "opponent":
+        worst = result["worst_case"]["opponent"]
+        mean = {"products": result["settings"]["products"]["count"], "metrics": result["metrics"]}
+        parts = parts | {"mean": mean, f"worst case ({worst})": parts[worst]}
+    rows = [
+        [name, str(part["products"]), *(_cell(part["metrics"][metric]) for metric in shown)]
+        for name, part in parts.items()
+    ]
+    return [[kind, units, *shown], *rows]
 
 
 def describe_audit(findings: Mapping[str, Finding]) -> str:
@@ -51,27 +63,26 @@ def describe_audit(findings: Mapping[str, Finding]) -> str:
 
 def describe_comparison(comparison: Comparison, style: str) -> str:
     """Each evaluation by itself, and then the arms."""
-    each, arms = comparison.evaluations, comparison.arms
+    evaluations, by_dataset = comparison.evaluations, _by_dataset(comparison.arms)
     if style == "csv":
         for note in comparison.notes:
             say_once(note)
-        return _comparison_csv([each, *_by_dataset(arms)])
-    table, line = (_markdown_table, _markdown) if style == "markdown" else (format_table, printable)
-    paired = f"Differences are paired by {(each or arms)[0].unit}. A star marks one whose interval excludes 0."
-    parts = []
-    if each:
-        unscored = {name: result.unscored for run in each for name, result in run.members.items() if result.unscored}
-        notes = [f"{name} has {count} unscored episodes, which are left out." for name, count in unscored.items()]
-        parts += [table(_comparison_rows(each, "evaluation")), "\n".join(map(line, [paired, *notes]))]
-    if arms:
-        parts += [table(_comparison_rows(some, "arm")) for some in _by_dataset(arms)]
-        if len(comparison.settings) > 1:
-            parts.append(table(comparison.settings))
-        over = f"The intervals of an arm of several seeds cover both its seeds and the {arms[0].unit}s."
-        notes = [paired] * (not each and any(arm.difference for arm in arms))
-        notes += [over] * any(arm.seeds > 1 for arm in arms)
-        parts.append("\n".join(map(line, [*notes, *comparison.notes])))
-    return "\n\n".join(parts)
+        return _comparison_csv([evaluations, *by_dataset])
+    tables = [_comparison_rows(evaluations, "evaluation")] if evaluations else []
+    tables += [_comparison_rows(arms, "arm") for arms in by_dataset]
+    if len(comparison.settings) > 1:
+        tables.append(comparison.settings)
+    notes = [*_how_to_read([*evaluations, *comparison.arms]), *comparison.notes]
+    if style == "markdown":
+        return "\n\n".join([*map(_markdown_table, tables), *map(_markdown, notes)])
+    return "\n\n".join([*map(format_table, tables), "\n".join(map(printable, notes))])
+
+
+def _how_to_read(rows: Sequence[Compared]) -> Iterator[str]:
+    if any(row.difference for row in rows):
+        yield f"Differences are paired by {rows[0].unit}. A star marks one whose interval excludes 0."
+    if any(row.seeds > 1 for row in rows):
+        yield f"The intervals of an arm of several seeds cover both its seeds and the {rows[0].unit}s."
 
 
 def _by_dataset(arms: Sequence[Compared]) -> list[list[Compared]]:

@@ -3,14 +3,14 @@ import json
 import pytest
 from support import LAMP, lines
 
-from negotiation_trl.games.rules import Rules
+from negotiation_trl.games.registry import make_game
 from negotiation_trl.interactive.browser import game_routes
 from negotiation_trl.interactive.person import PersonsGames
 
 
 @pytest.fixture
 def post(tmp_path):
-    routes = game_routes(PersonsGames("scripted", [LAMP], Rules(), tmp_path, seed=0))
+    routes = game_routes(PersonsGames("scripted", [LAMP], make_game(), tmp_path, seed=0))
     return lambda path, **body: json.loads(routes["POST", path](body))
 
 

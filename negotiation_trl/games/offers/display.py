@@ -19,9 +19,12 @@ def describe_ending(episode: Exchange, result: str) -> str:
 
 
 def show_turn(episode: Exchange, turn: Turn) -> Record:
+    """A game replaces `broke` where it can say more."""
     shown = {"who": turn.role, "own": turn.role == episode.rules.role}
+    if turn.truncated:
+        return shown | {"said": turn.text, "invalid": "cut off", "broke": "cut off at the token limit"}
     if turn.statement is None:
-        return shown | {"said": turn.text, "invalid": "cut off" if turn.truncated else "invalid"}
+        return shown | {"said": turn.text, "invalid": "invalid", "broke": "no action could be read"}
     labelled = zip(turn.text, reply_parts(turn.text), strict=True) if turn.text != turn.statement.talk else []
     private = "".join(char for char, part in labelled if part in ("thought", "other"))
     return shown | {

@@ -5,7 +5,7 @@ const isDeal = (turn) => turn.action?.startsWith("[DEAL]");
 // Only a last reply can be the invalid one that ended an episode. These two outcomes are no reply's doing.
 const endedIt = (episode, turn) => Boolean(turn.invalid) && turn === episode.turns.at(-1) && !["unscored", "context_full"].includes(episode.outcome);
 const amount = (value) => (Number.isInteger(value) ? `${value}` : value.toFixed(2));
-const money = (value, { currency = "$" }) => `${currency}${/\p{L}$/u.test(currency) ? " " : ""}${amount(value)}`;
+const money = (value, { currency }) => `${currency}${amount(value)}`;
 
 function dealOf(episode) {
   if (episode.prices?.deal) return ` at ${money(episode.prices.deal, episode)}`;
@@ -82,7 +82,7 @@ function priceChart(episode, scale) {
     shapes: [{ ...band, fillcolor: budget >= cost ? css("--shade") : "rgba(0,0,0,0)" }],
     annotations: [note("budget", budget, budget >= cost), note("cost", cost, budget < cost)],
     xaxis: { title: { text: "turn", standoff: 4 }, ...wholeTicks([1, scale.rounds]), showgrid: false, zeroline: false, range: [0.7, scale.rounds + 0.8] },
-    yaxis: { ...ticksFor(scale.prices), tickprefix: text(0).slice(0, -1), range: scale.range, showgrid: false, zeroline: false },
+    yaxis: { ...ticksFor(scale.prices), tickprefix: label(episode.currency), range: scale.range, showgrid: false, zeroline: false },
   });
 }
 
