@@ -95,8 +95,9 @@ class IssueCoach:
         self._remember(each for episode in episodes if episode.reward is not None for each in _turns_of(episode))
 
     def review(self, episodes: Sequence[Bargain]) -> list[Review] | None:
-        player = self.player
-        return player and [[_correction(player, *move) for move in own_moves(episode)] for episode in episodes]
+        if (player := self.player) is None:
+            return None
+        return [[_correction(player, *move) for move in own_moves(episode)] for episode in episodes]
 
     def lessons(self, game: Game, scenarios: Sequence[Agenda], seed: int) -> Iterator[Lesson]:
         rng = random.Random(seed)

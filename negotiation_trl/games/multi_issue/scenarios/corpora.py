@@ -1,5 +1,6 @@
 """The two public settings: made up here by their rules, or read from their authors' files."""
 
+from typing import TypeGuard
 import random
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -31,7 +32,7 @@ def all_campsites() -> list[Record]:
     return [campsite(*sides, f"casino_{number}") for number, sides in enumerate(product(orders, orders), 1)]
 
 
-def is_dialogue(record: object) -> bool:
+def is_dialogue(record: object) -> TypeGuard[Record]:
     return isinstance(record, Mapping) and "participant_info" in record
 
 

@@ -84,8 +84,8 @@ def _rows_in(path: Path) -> Iterator[Placed]:
         for number, line in enumerate(read_text(path, JSON_MEGABYTES).splitlines(), 1):
             if line.strip():
                 with located(place := f"{path}, line {number}"):
-                    row = corpora.pool_of(line)
-                yield place, row
+                    pool = corpora.pool_of(line)
+                yield place, pool
         return
     is_yaml = path.suffix.lower() in (".yaml", ".yml")
     for place, value in [(str(path), read_yaml(path))] if is_yaml else read_json_lines(path):

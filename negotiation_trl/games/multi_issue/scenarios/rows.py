@@ -86,7 +86,7 @@ def _points(issue: Issue, role: Role, given: object) -> Sequence[float]:
         by_option = {_label("an option", key): value for key, value in given.items()}
         check_keys(f"option under `{role}`:", by_option, issue.options)
         given = [by_option[option] for option in issue.options if option in by_option]
-    points = given if isinstance(given, list) else [] if given is None else [given]
+    points: list[Any] = given if isinstance(given, list) else [] if given is None else [given]
     if len(points) != (len(issue.options) or 1):
         wanted = f"{len(issue.options)} numbers, one for each option" if issue.options else "its points for one unit"
         raise InputError(f"`{role}` must give {wanted}.")
@@ -100,7 +100,7 @@ def _no_deal(given: object) -> dict[Role, float]:
         raise InputError(
             "`no_deal` is missing. Give the points that no deal pays: one number, or `buyer` and `seller`."
         )
-    by_role = given if isinstance(given, Mapping) else dict.fromkeys(OTHER, given)
+    by_role: Mapping[Any, Any] = given if isinstance(given, Mapping) else dict.fromkeys(OTHER, given)
     check_keys("key of `no_deal`:", by_role, OTHER)
     for role in OTHER:
         check_number(f"no_deal.{role}", by_role.get(role), -MOST_POINTS, MOST_POINTS)
