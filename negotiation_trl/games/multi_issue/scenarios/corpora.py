@@ -70,7 +70,7 @@ def pool(counts: Sequence[int], buyer: Sequence[int], seller: Sequence[int]) -> 
 
 def pool_of(line: str) -> Record:
     """From a line such as `1,2,3 8,1,0 4,0,2`: the counts, and each side's values."""
-    cells = line.replace(",", " ").split()
+    cells = line.translate(str.maketrans(',;"', "   ")).split()
     if len(cells) != 9 or not all(cell.isdecimal() and len(cell) < 10 for cell in cells):
         raise InputError("an item pool is three counts and each side's three values, as in `1,2,3 8,1,0 4,0,2`.")
     numbers = list(map(int, cells))
