@@ -29,6 +29,11 @@ class Tokens:
         return [index for index, logprob in enumerate(self.logprobs) if logprob is not None]
 
 
+def completion_ids(turns: Sequence[Tokens]) -> tuple[int, ...]:
+    """All that follows an episode's prompt, the environment's answers too."""
+    return (turns[-1].context + turns[-1].reply)[len(turns[0].context) :] if turns else ()
+
+
 @dataclass(frozen=True)
 class Message:
     """One message of a conversation.
@@ -66,9 +71,10 @@ class DetailedMessage(Message):
 
 @dataclass(frozen=True)
 class TokenBudget:
-    """As the `view` of a step: the next reply may be no longer than this."""
+    """As the `view` of a step: the next reply may be no longer than `tokens`."""
 
     tokens: int
+    context: tuple[int, ...]  # the ids before that reply, which had to be built to count them
 
 
 @dataclass(frozen=True)

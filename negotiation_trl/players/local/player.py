@@ -33,12 +33,13 @@ class LocalPlayer:
         self._batcher: Batcher[Draft] = Batcher(lambda drafts: self.sampler.advance(drafts, self.stop_ids))
 
     async def reply(self, request: Request) -> Reply:
-        context = self.chat.context(request.messages)
+        budget = request.view if isinstance(request.view, TokenBudget) else None
+        context = budget.context if budget else self.chat.context(request.messages)
         room = min(self.window, self.sampler.window) - len(context)
         if len(context) > self.max_context_length or room < 1:
             raise ContextFull
-        if isinstance(request.view, TokenBudget):
-            room = min(room, request.view.tokens)
+        if budget:
+            room = min(room, budget.tokens)
         draft = Draft(context, random.Random(derive_seed(request.seed, request.draw)), min(self.max_tokens, room))
         if earlier := next((message.tokens for message in reversed(request.messages) if message.tokens), None):
             draft.known = len(earlier.context) + len(earlier.reply) - 1

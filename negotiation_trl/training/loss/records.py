@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ...formats import Record
-from ...protocols import Tokens
+from ...protocols import Tokens, completion_ids
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,7 @@ class Experience:
 
     @property
     def completion(self) -> tuple[int, ...]:
-        """All that follows the prompt, the environment's answers too."""
-        return (self.turns[-1].context + self.turns[-1].reply)[len(self.prompt) :] if self.turns else ()
+        return completion_ids(self.turns)
 
     @property
     def trained_turns(self) -> list[Tokens]:

@@ -83,8 +83,8 @@ def check_resumable(checkpoint: Path, identity: Mapping[str, Any], args: Negotia
 
 
 def keep_guard_setting(checkpoint: Path, args: NegotiationConfig) -> None:
-    """Unless `teacher_guard` is given, a run goes on as it was. The first release had no guard."""
-    if "teacher_guard" not in args._given:
+    """Unless `teacher_guard` is given, a run goes on as it was. The first release had no guard, and TRL no teacher."""
+    if "teacher_guard" not in args._given and not is_trls(checkpoint):
         args.teacher_guard = _recorded(checkpoint)["config"].get("teacher_guard", False)
 
 

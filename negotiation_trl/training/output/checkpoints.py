@@ -42,7 +42,7 @@ def read_seal(folder: Path) -> Record:
         "step": read_json(folder / "trainer_state.json")["global_step"],
         "has_optimizer": (folder / "optimizer.pt").exists() or any(folder.glob("global_step*")),
         "identity": {},
-        "settings": {"config": {"teacher_guard": True}, "recipe": {}},
+        "settings": {"config": {}, "recipe": {}},
         "logs": {},
     }
 

@@ -30,6 +30,7 @@ from ...protocols import (
     TokenBudget,
     Tokens,
     as_messages,
+    completion_ids,
     text_of,
 )
 from ...rollout.episodes import Episode
@@ -82,10 +83,9 @@ class ToolUse(OneTurn):
         return ToolLoop(row.get("prompt") or NO_PROMPT, kit, self._chat, limits, seeds.group % 2**31)
 
     def shown_to_reward_funcs(self, episode: Episode, row: Row, chat: ChatFormat) -> Shown:
-        loop, turns = cast(ToolLoop, episode.environment), episode.turns
-        ids = (turns[-1].context + turns[-1].reply)[len(turns[0].context) :] if turns else ()
+        loop = cast(ToolLoop, episode.environment)
         completion = loop.completion or [{"role": "assistant", "content": ""}]
-        return Shown(loop.prompt, completion, list(ids), instance=loop.kit.instance)
+        return Shown(loop.prompt, completion, list(completion_ids(episode.turns)), instance=loop.kit.instance)
 
     def tool_use(self, episodes: Sequence[Episode]) -> tuple[int, int] | None:
         loops = [cast(ToolLoop, episode.environment) for episode in episodes]
@@ -142,12 +142,13 @@ class ToolLoop(Prompt):
         results, failures = await call_tools(calls, self.kit.tools, self.kit.loop)
         self.calls, self.failures = self.calls + len(calls), self.failures + failures
         messages = as_messages([each | {"content": _readable(each["content"])} for each in results])
-        used = len(self._chat.context([Message("assistant", reply.text, turn), *messages])) - self._prompt_length
+        context = self._chat.context([Message("assistant", reply.text, turn), *messages])
+        used = len(context) - self._prompt_length
         if used >= self._limits.tokens:  # results that leave no room for an answer are dropped
             return Step(done=True, outcome="truncated")
         self.completion += results
         self._unread = len(results)
-        return Step(messages, view=TokenBudget(self._limits.tokens - used))
+        return Step(messages, view=TokenBudget(self._limits.tokens - used, context))
 
     async def close(self, cause: Interruption | None) -> None:
         if isinstance(cause, ContextFull) and self._unread:
