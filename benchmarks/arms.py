@@ -163,7 +163,7 @@ def this_trainer(setting: Setting, **settings: Any) -> dict[str, float]:
         trainer = NegotiationTrainer(setting.fresh_model(), None, args, dataset, None, setting.tokenizer)
         seller: Any = cast(Any, trainer._setup.task).pool.opponents[0].player
         workload.take_over(trainer._setup.task, seller)
-        vars(trainer._monitors.status)["leave_report"] = lambda announce=True: None  # these are no game's episodes
+        cast(Any, trainer._monitors.status).leave_report = lambda announce=True: None  # these are no game's episodes
         play = trainer._rollouts.play
 
         def measured(*arguments: Any) -> Any:

@@ -2,8 +2,8 @@
 
 from transformers import TrainerCallback, TrainerControl, TrainerState
 
+from ...analysis.settings import differences
 from ...errors import InputError
-from ...evaluation.eval_folder import differences
 from ...formats import CHECKPOINT_SEAL, RUN, STATUS, Record
 from ...terminal import say_once
 from ..config import NegotiationConfig

@@ -7,8 +7,8 @@ from typing import Any
 from peft import PeftConfig
 from transformers import PreTrainedConfig
 
+from ...analysis.settings import differences
 from ...errors import InputError
-from ...evaluation.eval_folder import differences
 from ...files import as_stored
 from ...formats import RUN, Record
 from ...reading import read_json
