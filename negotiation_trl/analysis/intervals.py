@@ -42,6 +42,10 @@ class Tally:
         counts = np.array([(~np.isnan(each)).sum(0) for each in values], dtype=float)
         return cls(list(groups[0][0]), sums, counts, totals)
 
+    @classmethod
+    def of_rewards(cls, groups: Sequence[Sequence[float | None]]) -> "Tally":
+        return cls.of_measures([[{"reward": reward} for reward in group] for group in groups])
+
     def __add__(self, other: "Tally") -> "Tally":
         """More episodes on the same products."""
         return Tally(self.names, self.sums + other.sums, self.counts + other.counts, self.totals)

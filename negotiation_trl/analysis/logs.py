@@ -10,6 +10,7 @@ from ..formats import EPISODES, Record
 from ..games.registry import DEFAULT
 
 T = TypeVar("T")
+Place = tuple[str | None, int | None, int]  # a group's dataset, step and number
 
 
 @dataclass(slots=True, eq=False)
@@ -24,6 +25,10 @@ class Group:
     lines: list[tuple[Path, int]] = field(default_factory=list)
     rewards: list[float | None] = field(default_factory=list)
     outcomes: list[str] = field(default_factory=list)
+
+    @property
+    def place(self) -> Place:
+        return self.dataset, self.step, self.number
 
     def read(self, convert: Callable[[Record], T]) -> Iterator[T]:
         for path, start in self.lines:
@@ -52,14 +57,21 @@ class EpisodeIndex:
         end = self._read_to.get(path, (0,))[0]
         try:
             for record, start, after in EPISODES.scan(path, end):
-                end, place = after, (record.get("dataset"), record.get("step"), record.get("group", -start - 1))
-                key = *place, str(record.get("game") or DEFAULT), str(record.get("role") or "buyer")
-                group = self._groups.get(key) or self._groups.setdefault(key, Group(*key))
-                group.lines.append((path, start))
-                group.rewards.append(record.get("reward"))
-                group.outcomes.append(str(record.get("outcome")))
+                self._add(record, path, start)
+                end = after
         finally:  # so that the lines before a bad one are not counted twice
             self._read_to[path] = end, _before(path, end)
+
+    def _add(self, record: Record, path: Path, start: int) -> None:
+        number = record.get("group", -start - 1)  # a person's game is a group by itself
+        game, role = str(record.get("game") or DEFAULT), str(record.get("role") or "buyer")
+        key = record.get("dataset"), record.get("step"), number, game, role
+        if key not in self._groups:
+            self._groups[key] = Group(*key)
+        group = self._groups[key]
+        group.lines.append((path, start))
+        group.rewards.append(record.get("reward"))
+        group.outcomes.append(str(record.get("outcome")))
 
 
 def by_evaluation(held_out: Sequence[Group]) -> dict[str, dict[int, list[Group]]]:
@@ -74,6 +86,7 @@ def by_evaluation(held_out: Sequence[Group]) -> dict[str, dict[int, list[Group]]
 
 
 def _before(path: Path, end: int) -> bytes:
+    """The last bytes that were read, which change if the log is cut and written again."""
     try:
         with path.open("rb") as file:
             file.seek(max(end - 256, 0))

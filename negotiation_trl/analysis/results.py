@@ -111,7 +111,7 @@ def _in_an_environment(groups: Sequence[Group], run: Record, settings: Record) -
         "task": {key: settings.get(key) for key in _OWN_TASK},
         "products": _fingerprint([next(group.read(prompt)) for group in groups]),
     }
-    tally = Tally.of_measures([[{"reward": reward} for reward in group.rewards] for group in groups])
+    tally = Tally.of_rewards([group.rewards for group in groups])
     return Result(tally, _unscored(groups), ROW, conditions, groups[0].step or 0)
 
 

@@ -7,7 +7,7 @@ from threading import Lock
 
 from ..errors import InputError
 from ..formats import Record
-from ..web.pages import asset, render
+from ..web.pages import chart_library, render, script
 from ..web.server import Routes
 from .person import PersonsGames
 
@@ -38,7 +38,7 @@ class _Games:
 
     def _state(self) -> Record:
         state = self._games.state()
-        return state | {"position": f"{self._game_id}-{len(state['turns'])}"}
+        return state | {"position": f"{self._game_id}-{len(state['turns'])}", "chart": self._games.frontier_chart()}
 
     def say(self, body: object) -> Record | None:
         """With `ask`, what needs consent is only shown."""
@@ -56,8 +56,9 @@ class _Games:
 
 def game_routes(games: PersonsGames) -> Routes:
     served = _Games(games)
+    scripts = [*([chart_library()] if games.has_frontier else []), script("dom", "charts", "deals", "game")]
     return {
-        ("GET", "/"): lambda _: render("game.html", [asset("dom.js") + asset("game.js")]),
+        ("GET", "/"): lambda _: render("game.html", scripts),
         ("POST", "/state"): served.route(lambda _: None),
         ("POST", "/say"): served.route(served.say),
         ("POST", "/new"): served.route(served.begin),

@@ -66,3 +66,12 @@ class PersonsGames:
 
     def state(self) -> Record:
         return self._game.person_sees(self._house.episode)
+
+    @property
+    def has_frontier(self) -> bool:
+        return "frontier" in self._game.show(self._house.episode)
+
+    def frontier_chart(self) -> Record | None:
+        """The proposals against the Pareto frontier. It gives both sides' points away, and so waits for the end."""
+        shown = self._game.show(self._house.episode) if self._house.episode.ending else {}
+        return {key: shown[key] for key in ("frontier", "turns")} if "frontier" in shown else None

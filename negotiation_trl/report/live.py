@@ -7,8 +7,8 @@ from secrets import token_hex
 from threading import Lock
 
 from ..formats import Record
+from ..web.pages import embedded
 from ..web.server import Routes
-from .episodes import embedded
 from .page import Report
 
 KEPT_VERSIONS = 100  # which share nearly all of their data. A page with an older one is sent everything
@@ -58,9 +58,10 @@ def changes(old: object, new: object, path: tuple[str | int, ...] = ()) -> Itera
         return
     if isinstance(old, dict) and isinstance(new, dict) and old.keys() <= new.keys():
         for key, value in new.items():
-            yield from (
-                changes(old[key], value, (*path, key)) if key in old else [{"path": (*path, key), "value": value}]
-            )
+            if key in old:
+                yield from changes(old[key], value, (*path, key))
+            else:
+                yield {"path": (*path, key), "value": value}
     elif isinstance(old, list) and isinstance(new, list):
         matcher = SequenceMatcher(None, list(map(_identity, old)), list(map(_identity, new)), autojunk=False)
         for kind, old_start, old_end, start, end in matcher.get_opcodes():

@@ -1,22 +1,20 @@
 """Writes report.html: one file that holds its data, its script and its chart library."""
 
 from collections.abc import Sequence
-from importlib.resources import files
 from pathlib import Path
 
 from ..errors import InputError
 from ..files import write_text
 from ..formats import Record
 from ..terminal import printable, say_once, short_names
-from ..web.pages import asset, render
+from ..web.pages import chart_library, embedded, render, script
 from .comparison import describe_arms
-from .episodes import embedded
 from .run import Run
 
 MOST_BYTES = 10_000_000
 _FOR_THE_PAGE = 200_000  # bytes, beside the chart library and the data
 NAME = "report.html"
-_SCRIPTS = [f"{name}.js" for name in ("dom", "charts", "deals", "episodes", "credit", "results", "live", "report")]
+_SCRIPTS = ("dom", "charts", "deals", "episodes", "gaps", "results", "live", "report")
 
 
 class Report:
@@ -29,22 +27,26 @@ class Report:
                     f"{run.path} holds no run or evaluation. Pass the output folder of one that has begun, or wait for "
                     "it with --serve."
                 )
-        self._charts = (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
+        self._charts = chart_library()
         self._room = MOST_BYTES - _FOR_THE_PAGE - len(self._charts.encode())
-        self._compared: tuple[list[int], Record | None] = [], None
+        self._compared: Record | None = None
+        self._compared_at: list[int] = []
 
     def data(self) -> Record:
         runs = [run.describe(self._room // len(self._runs)) for run in self._runs]
         return {"runs": runs, "comparison": self._comparison() if len(runs) > 1 else None}
 
     def _comparison(self) -> Record | None:
-        if (readings := [run.readings for run in self._runs]) != self._compared[0]:
-            self._compared = readings, describe_arms([each for run in self._runs if (each := run.to_compare())])
-        return self._compared[1]
+        """Worked out again only when a folder has changed."""
+        times_read = [run.times_read for run in self._runs]
+        if times_read != self._compared_at:
+            folders = [folder for run in self._runs if (folder := run.to_compare())]
+            self._compared, self._compared_at = describe_arms(folders), times_read
+        return self._compared
 
     def html(self, live: Record | None = None) -> str:
         """`live` is what a page that is served begins with."""
-        scripts = [self._charts, "".join(map(asset, _SCRIPTS))]
+        scripts = [self._charts, script(*_SCRIPTS)]
         return render("report.html", scripts, data=embedded(live or self.data()))
 
 

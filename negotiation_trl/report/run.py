@@ -1,20 +1,18 @@
 """All that a report says of one folder: a training run, an evaluation, or any log of episodes."""
 
 import time
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from ..analysis.audit import audit
-from ..analysis.intervals import Interval, Tally, intervals
 from ..analysis.logs import EpisodeIndex, Group, by_evaluation
+from ..analysis.metrics import Measured, Played, measured
 from ..analysis.results import Folder, read_evaluation, read_run
-from ..analysis.settings import Origin, scored_role
+from ..analysis.settings import Origin, describe_match, describe_player, scored_role
 from ..errors import InputError
 from ..formats import (
     ALERTS,
-    BASELINE_REWARDS,
     EVAL_METRICS,
     EVALUATION,
     GAP_SAMPLES,
@@ -24,16 +22,15 @@ from ..formats import (
     STATUS,
     Record,
 )
-from ..games.game import Referee
-from ..games.registry import replay
 from ..games.rules import OTHER
+from ..web.pages import embedded
 from .curves import curves
-from .episodes import Sampler, embedded
+from .episodes import EpisodeSample
+from .rewards import held_out_results, played_results, suite_bars
 from .status import run_status
 
 AUDITED = 2000  # episodes
 MOST_ALERTS = 50
-Rewards = Mapping[int, Sequence[float | None]]  # by group
 
 
 class Run:
@@ -43,13 +40,12 @@ class Run:
         if folder.is_file():
             raise InputError(f"{folder} is a file. Pass the output folder of a run or an evaluation.")
         self.path, self._name = folder, name
-        self._played, self._held_out = (
-            EpisodeIndex(folder, f"{each}*.jsonl") for each in ("episodes", "eval_episodes")
-        )
-        self._sampler = Sampler()
+        self._played = EpisodeIndex(folder, "episodes*.jsonl")
+        self._held_out = EpisodeIndex(folder, "eval_episodes*.jsonl")
+        self._sample = EpisodeSample()
         self._files: dict[str, tuple[int, int]] | None = None
         self._about: Record = {}
-        self.readings = 0
+        self.times_read = 0
 
     def has_begun(self) -> bool:
         return any(any(self.path.glob(pattern)) for pattern in ("run.json", "eval*.json", "episodes*.jsonl"))
@@ -58,7 +54,7 @@ class Run:
         """In at most about `room` bytes."""
         if (files := self._list_files()) != self._files:
             self._about, self._files = self._read(room), files
-            self.readings += 1
+            self.times_read += 1
         about = self._about
         if about["kind"] == "training":
             return about | {"status": run_status(self.path)}
@@ -82,7 +78,8 @@ class Run:
         for path in self.path.glob("*.json*"):
             with suppress(FileNotFoundError):  # a draft, or a log that a new run has cleared
                 if not path.name.startswith(STATUS.name):
-                    files[path.name] = (stat := path.stat()).st_size, stat.st_mtime_ns
+                    stat = path.stat()
+                    files[path.name] = stat.st_size, stat.st_mtime_ns
         return files
 
     def _read(self, room: int) -> Record:
@@ -92,32 +89,18 @@ class Run:
             about["status"] = {"state": "not_begun", "folder": str(self.path.resolve()), "exists": self.path.is_dir()}
         about |= {"name": self._name, "episodes": sum(len(group.lines) for group in [*played, *held_out])}
         gap_samples = list(GAP_SAMPLES.read(self.path))
-        return about | {"groups": self._sampler.sample([*held_out, *played], gap_samples, room - len(embedded(about)))}
+        return about | {"groups": self._sample.choose([*held_out, *played], gap_samples, room - len(embedded(about)))}
 
     def _training(self, held_out: Sequence[Group], played: Sequence[Group]) -> Record:
-        settings, results, latest = RUN.read(self.path), [], played
-        for dataset, by_step in by_evaluation(held_out).items():
-            first, latest = by_step[min(by_step)], by_step[max(by_step)]
-            bars = [
-                _bar(
-                    "before" if not step else f"after step {step}",
-                    "model" if step else "start",
-                    _rewards(by_step[step]),
-                )
-                for step in sorted({min(by_step), max(by_step)})
-            ]
-            paired = first is not latest and len(first) == len(latest)
-            gain = _interval(_rewards(latest), _rewards(first)) if paired else None
-            results.append(
-                {"dataset": dataset, "bars": bars + self._baselines(dataset), "gain": gain, "groups": len(latest)}
-            )
+        settings = RUN.read(self.path)
+        latest = [group for by_step in by_evaluation(held_out).values() for group in by_step[max(by_step)]]
         return {
             "kind": "training",
             "subject": Path(settings.get("model") or "").name,
             "opponent": settings.get("opponent"),
-            "results": results,
+            "results": held_out_results(self.path, held_out),
             "alerts": list(ALERTS.read(self.path))[-MOST_ALERTS:],
-            **_audit(latest),
+            **_audit(latest or played),
             "curves": curves(METRICS.read(self.path)),
             "held_out_curves": curves(EVAL_METRICS.read(self.path), "eval_"),
         }
@@ -125,72 +108,36 @@ class Run:
     def _evaluation(self, played: Sequence[Group]) -> Record:
         pending = PENDING_EVALUATION.read(self.path)
         stored = pending or EVALUATION.read(self.path)
-        about: Record = {"kind": "evaluation" if stored else "episodes", "results": self._results(played), "alerts": []}
-        if settings := stored.get("settings"):
-            names = {
-                "buyer": settings["buyer"]["name"],
-                "seller": f"{settings['seller']['name']} ({settings['seller']['persona']})",
-            }
-            role = scored_role(settings)
-            about["subject"] = f"{names[role]} as the {role}, against {names[OTHER[role]]}"
-            about["opponent"] = names[OTHER[role]]
-            about["status"] = {
+        about: Record = {
+            "kind": "evaluation" if stored else "episodes",
+            "results": played_results(self.path, played),
+            "alerts": [],
+            **({"audit": stored["audit"], "audited": stored["episodes"]} if stored.get("audit") else _audit(played)),
+        }
+        if not (settings := stored.get("settings")):
+            return about
+        return about | {
+            "subject": describe_match(settings),
+            "opponent": describe_player(settings, OTHER[scored_role(settings)]),
+            "suite": suite_bars(stored),
+            "metrics": stored.get("metrics"),
+            "status": {
                 "state": "unfinished" if pending else "finished",
                 "done": sum(len(group.lines) for group in played),
                 "total": settings["products"]["count"] * settings["episodes"],
                 "unit": "episodes",
-            }
-        return about | (
-            {"audit": stored["audit"], "audited": stored["episodes"]} if "audit" in stored else _audit(played)
-        )
-
-    def _results(self, played: Sequence[Group]) -> list[Record]:
-        """A person's log may hold several games and both roles, whose rewards make no sense as one mean."""
-        sides = defaultdict(list)
-        for group in played:
-            sides[group.game, group.role].append(group)
-        several_games = len({game for game, _ in sides}) > 1
-        return [
-            {
-                "dataset": f"{game * several_games} as the {role}".strip() if len(sides) > 1 else None,
-                "bars": [_bar("evaluated", "model", _rewards(groups)), *self._baselines(None)],
-                "gain": None,
-                "groups": len(groups),
-            }
-            for (game, role), groups in sorted(sides.items())
-        ]
-
-    def _baselines(self, dataset: str | None) -> list[Record]:
-        rewards: dict[str, dict[int, list[float | None]]] = defaultdict(lambda: defaultdict(list))
-        for record in BASELINE_REWARDS.read(self.path):
-            if record.get("dataset") == dataset:
-                rewards[record["player"]][record["group"]].append(record["reward"])
-        return [_bar(name, "script", each) for name, each in rewards.items()]
-
-
-def _rewards(groups: Sequence[Group]) -> Rewards:
-    return {group.number: group.rewards for group in groups}
-
-
-def _bar(label: str, kind: str, rewards: Rewards) -> Record:
-    unscored = sum(reward is None for each in rewards.values() for reward in each)
-    return {"label": label, "kind": kind, "unscored": unscored, **_interval(rewards)}
-
-
-def _interval(rewards: Rewards, baseline: Rewards | None = None) -> Interval:
-    def tally(by_group: Rewards) -> Tally:
-        return Tally.of_measures([[{"reward": reward} for reward in by_group[key]] for key in sorted(by_group)])
-
-    return intervals(tally(rewards), None if baseline is None else tally(baseline))["reward"]
+            },
+        }
 
 
 def _audit(groups: Sequence[Group]) -> Record:
-    """Of the latest episodes."""
-    logged: list[Referee | None] = []
+    """Of the latest episodes. Those of a user's environment have no audit."""
+    logged: list[Measured] = []
     for group in reversed(groups):
-        if len(logged) < AUDITED:
-            logged[:0] = group.read(lambda record: None if "messages" in record else replay(record))
-    episodes, findings = list(filter(None, logged)), {}
+        if len(logged) >= AUDITED:
+            break
+        logged[:0] = group.read(measured)
+    episodes, findings = [each.episode for each in logged if isinstance(each, Played)], {}
     games = {episode.game for episode in episodes}
     for game in sorted(games):
         found = audit([episode for episode in episodes if episode.game == game])

@@ -2,7 +2,9 @@
 
 import base64
 import hashlib
+import json
 from collections.abc import Sequence
+from importlib.resources import files
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -10,8 +12,18 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 _ASSETS = Path(__file__).parent / "assets"
 
 
-def asset(name: str) -> str:
-    return (_ASSETS / name).read_text(encoding="utf-8")
+def script(*names: str) -> str:
+    """The scripts of these names as one."""
+    return "".join((_ASSETS / f"{name}.js").read_text(encoding="utf-8") for name in names)
+
+
+def chart_library() -> str:
+    return (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
+
+
+def embedded(value: object) -> str:
+    """JSON that is safe inside a script element."""
+    return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
 def render(template: str, scripts: Sequence[str], **values: object) -> str:

@@ -109,7 +109,7 @@ def test_a_run_is_followed_from_before_it_begins_until_it_dies_and_the_reader_ke
         for name in ("episodes", "metrics", "credit"):
             with (folder / f"{name}.jsonl").open("a") as log:
                 log.write('{"step": 5, "rew')
-        shows("#matching", "251 episodes match")
+        shows("#matching", "253 episodes match")
         expect(page.locator("#verdicts")).to_contain_text("It fell again.")
         assert [each.bounding_box()["y"] for each in (row, card)] == pytest.approx(place, abs=2)
         expect(row).to_have_class("chosen")
@@ -120,7 +120,7 @@ def test_a_run_is_followed_from_before_it_begins_until_it_dies_and_the_reader_ke
         os.truncate(folder / "episodes.jsonl", saved)
         set_status(folder, 3, "waiting", reason="The seller is down.")
         shows("#news", "waiting for a server: 3 of 9")
-        expect(page.locator("#matching")).to_contain_text("41 episodes match")
+        expect(page.locator("#matching")).to_contain_text("43 episodes match")
         expect(page.locator("#group-title")).to_contain_text("step 4, a group of 2 · no longer in the list")
         set_status(folder, 3, "stopped", reason="It was interrupted.")
         shows(".status", "stopped: 3 of 9 stepsIt was interrupted.")

@@ -67,7 +67,7 @@ const ticksFor = (values) => (values.length && values.every(Number.isInteger) ? 
 const interval = (bar) => figure(bar.mean) + (bar.low == null ? "" : ` [${figure(bar.low)}, ${figure(bar.high)}]`);
 
 function resultChart(bars, range, title = "reward, 95% interval") {
-  const looks = { model: ["--blue", "circle"], start: ["--orange", "square"], script: ["--muted", "diamond"] };
+  const looks = { model: ["--blue", "circle"], start: ["--orange", "square"], script: ["--muted", "diamond"], worst: ["--red", "triangle-down"] };
   const shown = bars.filter((bar) => bar.mean != null);
   const traces = shown.map((bar, at) => {
     const color = css(looks[bar.kind][0]);

@@ -43,7 +43,7 @@ function showEpisodes(runs) {
   $("#browser").hidden = !total && !opened;
   opened = entries.find((entry) => entry.id === opened?.id) ?? opened;
   showList();
-  showCredits(entries, runs.length > 1);
+  listGaps(entries, runs.length > 1);
 }
 
 function passes(entry) {
@@ -110,18 +110,19 @@ function showGroup() {
   const drawn = opened ? dealCharts(episodes) : [];
   update($("#group"), episodes.map((episode, at) => {
     const id = opened.id.replace(/\d+$/, opened.group.episodes.indexOf(episode));
-    const seeCredit = () => {
+    const seeGaps = () => {
       $("#credit-choice").value = id;
-      showCredit();
+      showGaps();
       $("#credit").scrollIntoView();
     };
     return keyed(id, el(
       at ? "article.card" : "article.card.chosen",
       el("h3", words(`${episode.outcome}`), dealOf(episode), `, reward ${figure(episode.reward, 2)}`),
+      episodes.some((each) => each.opponent !== episode.opponent) && el("p.muted", `against ${episode.opponent}`),
       drawn[at],
       episode.opening && el("details", el("summary", "The opening"), episode.opening.map((each) => el("p.text", `${each.role}: ${each.content}`))),
       episode.turns.map((turn) => turnView(turn, { ended: endedIt(episode, turn) })),
-      episode.credit && entries.includes(opened) && action("See the teacher gaps", seeCredit),
+      episode.credit && entries.includes(opened) && action("See the teacher gaps", seeGaps),
     ));
   }));
   drawCharts();

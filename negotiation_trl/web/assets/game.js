@@ -21,8 +21,10 @@ function show(state) {
       return share;
     });
     const [headline, ...rest] = ending.lines;
-    fill($("#ending"), el("p.verdict", headline), rest.map((line) => el("p", line)), ending.gains && el("div.split", shares));
+    const picture = state.chart ? frontierChart(state.chart) : ending.gains && el("div.split", shares);
+    fill($("#ending"), el("p.verdict", headline), rest.map((line) => el("p", line)), picture);
   }
+  drawCharts();
 }
 
 let shownFor = null; // the text whose reading is on the screen

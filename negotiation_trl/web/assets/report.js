@@ -6,7 +6,7 @@ function show() {
   const { runs, comparison } = report;
   keepingPlace(document.scrollingElement, document.querySelectorAll("h2, .card, .controls, .scroll, #group-title, .turn"), () => {
     update($("#comparison"), comparison && comparisonCards(comparison)).hidden = $("#each-folder").hidden = !comparison;
-    const range = rangeOf(runs.flatMap((run) => run.results.flatMap((result) => result.bars)));
+    const range = rangeOf(runs.flatMap((run) => [...run.results.flatMap((result) => result.bars), ...(run.suite ?? [])]));
     update($("#verdicts"), runs.map((run) => verdictCard(run, range)));
     update($("#curves .grid"), curveCards(runs.filter((run) => run.curves), comparison?.arms ?? []));
     $("#curves").hidden = $("a[href='#curves']").hidden = !$("#curves .card");

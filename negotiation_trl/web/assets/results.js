@@ -32,10 +32,18 @@ function statusView(status) {
 }
 
 function verdict(run, { gain, bars: [first] }) {
-  if (run.kind !== "training") return `Reward ${interval(first)}`;
+  if (run.kind !== "training") return `${run.suite?.length ? "Mean reward" : "Reward"} ${interval(first)}`;
   if (gain?.mean == null) return `Too early to say: held-out reward ${interval(first)}, and nothing to compare it with.`;
   const answer = gain.low > 0 ? "Yes" : gain.high < 0 ? "No, it got worse" : "No clear change";
   return `${answer}: held-out reward changed by ${signed(gain)}`;
+}
+
+function suiteView(bars, range) {
+  const worst = bars.find((bar) => bar.kind === "worst");
+  return [
+    el("p.verdict", `Worst case ${interval(worst)}, against ${worst.label}`),
+    resultChart(bars, range, "reward by opponent"),
+  ];
 }
 
 function verdictCard(run, range) {
@@ -55,6 +63,8 @@ function verdictCard(run, range) {
         run.kind === "episodes" ? "." : ", and say nothing of other training seeds.",
         run.audited > 0 && run.kind !== "episodes" && !hasScripts && " No script was played against this opponent: evaluate one, and report both folders."),
     ]),
+    run.suite?.length > 0 && suiteView(run.suite, range),
+    run.metrics && allMetrics(["Metric", "Mean [95% interval]"], [run.metrics], (metric) => [interval(run.metrics[metric])]),
     run.alerts.map((alert) => el("p.notice", `Health ${alert.level} at step ${alert.step}: ${alert.message}`)),
     findings.map(([name, finding]) => keyed(name, el(
       "details.notice",
@@ -71,19 +81,27 @@ const table = (header, rows) => el(
   el("table", el("thead", el("tr", header.map((text) => el("th", text)))), el("tbody", rows.map((row) => el("tr", row.map((text) => el("td", text)))))),
 );
 
-function difference({ name, baseline, difference: { reward } }) {
+// Outcomes that never happened are left out.
+function allMetrics(header, metricsOfEach, cellsOf) {
+  const isWorthARow = (metric) => !metric.startsWith("outcome/") || metricsOfEach.some((each) => each[metric].mean);
+  const rows = Object.keys(metricsOfEach[0]).filter(isWorthARow).map((metric) => [metric, ...cellsOf(metric)]);
+  return el("details.metrics", el("summary", "All metrics"), table(header, rows));
+}
+
+function difference({ name, baseline, difference: { reward, "reward/worst_case": worst } }) {
   const answer = reward.low > 0 ? "is better than" : reward.high < 0 ? "is worse than" : "shows no clear difference from";
-  return el("p.verdict", `${name} ${answer} ${baseline}: reward ${signed(reward)}`);
+  return [
+    el("p.verdict", `${name} ${answer} ${baseline}: reward ${signed(reward)}`),
+    worst && el("p", `Their worst cases against the suite differ by ${signed(worst)}.`),
+  ];
 }
 
 // A baseline, and the arms that met the same conditions.
 function differencesCard(baseline, others, named) {
   const arms = [baseline, ...others];
   const bars = arms.map((arm) => ({ ...arm.metrics.reward, label: arm.name, kind: arm === baseline ? "start" : "model" }));
-  const metrics = Object.keys(baseline.metrics).filter((metric) => arms.some((arm) => arm.metrics[metric].mean));
-  const rows = metrics.map((metric) => [
-    metric, interval(baseline.metrics[metric]), ...others.map((arm) => signed(arm.difference[metric])),
-  ]);
+  const header = ["Metric", baseline.name, ...others.map((arm) => `${arm.name}, difference`)];
+  const cellsOf = (metric) => [interval(baseline.metrics[metric]), ...others.map((arm) => signed(arm.difference[metric]))];
   const over = arms.some((arm) => arm.seeds > 1) ? `the seeds and the ${baseline.unit}s` : `the ${baseline.unit}s`;
   return keyed(`${baseline.dataset}/${baseline.name}`, el(
     "article.card",
@@ -91,7 +109,7 @@ function differencesCard(baseline, others, named) {
     others.length ? others.map(difference) : el("p.verdict", `${baseline.name}: reward ${interval(baseline.metrics.reward)}`),
     resultChart(bars, rangeOf(bars), "held-out reward, 95% interval"),
     el("p.muted", `Intervals cover ${over}.`, others.length > 0 && ` Differences are paired by ${baseline.unit}.`),
-    el("details", el("summary", "All metrics"), table(["Metric", baseline.name, ...others.map((arm) => `${arm.name}, difference`)], rows)),
+    allMetrics(header, arms.map((arm) => arm.metrics), cellsOf),
   ));
 }
 

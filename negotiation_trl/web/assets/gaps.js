@@ -1,20 +1,20 @@
 // The teacher gap of each token, in the few episodes for which it was logged.
 
-function showCredits(entries, severalRuns) {
-  const credited = entries.filter((entry) => entry.episode.credit);
-  $("#credit").hidden = $("a[href='#credit']").hidden = !credited.length;
+function listGaps(entries, severalRuns) {
+  const withGaps = entries.filter((entry) => entry.episode.credit);
+  $("#credit").hidden = $("a[href='#credit']").hidden = !withGaps.length;
   const title = ({ run, step, episode }) =>
     `${severalRuns ? `${run}, ` : ""}step ${step}: ${words(episode.outcome)}, reward ${figure(episode.reward, 2)}`;
-  setOptions($("#credit-choice"), credited.map((entry) => [entry.id, title(entry)]));
-  showCredit();
+  setOptions($("#credit-choice"), withGaps.map((entry) => [entry.id, title(entry)]));
+  showGaps();
 }
 
-let creditShown = null;
+let gapsShown = null;
 
-function showCredit() {
+function showGaps() {
   const episode = entries.find((entry) => entry.id === $("#credit-choice").value)?.episode;
-  if (!episode || JSON.stringify(episode) === creditShown) return;
-  creditShown = JSON.stringify(episode);
+  if (!episode || JSON.stringify(episode) === gapsShown) return;
+  gapsShown = JSON.stringify(episode);
   const { tokens, credits, advantages, feedback } = episode.credit;
   let own = -1;
   fill($("#tokens"), el("h3", episode.title.slice(0, 200)), episode.turns.filter((turn) => turn.own || !turn.invalid).map((turn) => {
@@ -25,14 +25,14 @@ function showCredit() {
   fill($("#feedback"), el("h3", "The feedback that the teacher read"), el("p.text", feedback || "None for this episode."));
 }
 
-function tokenView(text, credit, advantage) {
-  const kind = credit == null ? ".muted" : (credit < 0 ? ".less" : ".more") + (Math.abs(credit) < 0.1 ? ".faint" : "");
+function tokenView(text, gap, advantage) {
+  const kind = gap == null ? ".muted" : (gap < 0 ? ".less" : ".more") + (Math.abs(gap) < 0.1 ? ".faint" : "");
   const span = el(`span.token${kind}`, text.replace(/\n/g, "↵\n") || "·");
-  span.style.setProperty("--strength", 0.7 * Math.tanh(Math.abs(credit)));
+  span.style.setProperty("--strength", 0.7 * Math.tanh(Math.abs(gap)));
   span.tabIndex = -1; // so that a tap shows the numbers too
   span.onmouseenter = span.onfocus = () => {
     const { left, bottom } = span.getBoundingClientRect();
-    const tip = fill($("#tip"), credit == null ? "not trained" : `teacher gap ${figure(credit)}; the turn's advantage ${figure(advantage)}`);
+    const tip = fill($("#tip"), gap == null ? "not trained" : `teacher gap ${figure(gap)}; the turn's advantage ${figure(advantage)}`);
     tip.hidden = false;
     tip.style.left = `${Math.max(4, Math.min(left, innerWidth - 270))}px`;
     tip.style.top = `${bottom + 6}px`;
@@ -41,4 +41,4 @@ function tokenView(text, credit, advantage) {
   return span;
 }
 
-$("#credit-choice").oninput = showCredit;
+$("#credit-choice").oninput = showGaps;
