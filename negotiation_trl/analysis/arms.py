@@ -47,6 +47,10 @@ class Arm:
     name: str
     folders: list[Folder]
 
+    @property
+    def has_several_models(self) -> bool:
+        return len({each.origin.training_seed for each in self.folders}) > 1
+
     def takes(self, folder: Folder) -> bool:
         """A seed that it has already would be counted twice."""
         return all(
@@ -64,10 +68,9 @@ class Arm:
 
     def tallies(self, dataset: str | None) -> list[Tally]:
         """One for each seed. Among several training seeds, the evaluations of one model count as one."""
-        folders, by_seed = self.counted(dataset), dict[object, Tally]()
-        several_models = len({each.origin.training_seed for each in folders}) > 1
-        for folder in folders:
-            seed = folder.origin.training_seed if several_models else folder.origin.seed
+        by_seed: dict[object, Tally] = {}
+        for folder in self.counted(dataset):
+            seed = folder.origin.training_seed if self.has_several_models else folder.origin.seed
             tally = folder.results[dataset].tally
             by_seed[seed] = by_seed[seed] + tally if seed in by_seed else tally
         if worst := self.worst_opponent(dataset):
@@ -151,27 +154,29 @@ def notes_on(arms: Sequence[Arm]) -> list[str]:
 
 
 def _notes_on_arm(arm: Arm) -> Iterator[str]:
-    datasets = dict.fromkeys(dataset for folder in arm.folders for dataset in folder.results)
     if len(arm.folders) > 1:
-        kind = "seed" if len({each.origin.training_seed for each in arm.folders}) > 1 else "seed of the evaluation"
+        kind = "seed" if arm.has_several_models else "seed of the evaluation"
         yield f"{arm.name} pools {', '.join(each.name for each in arm.folders)}, which differ only in the {kind}."
     if worst := arm.worst_opponent(None):
         yield f"The worst case of {arm.name} is against {worst}."
     for folder in arm.folders:
         if not folder.results:
             yield f"{folder.name} has no held-out result, and is left out."
-    for dataset in datasets:
-        counted = {each.name: each.results[dataset].step for each in arm.counted(dataset)}
-        for folder in (each for each in arm.folders if dataset in each.results):
-            result = folder.results[dataset]
-            if folder.name not in counted:
-                yield f"{folder.name} has not finished and is behind the other seeds, so it is left out."
-            elif not folder.has_ended:
-                yield f"{folder.name} has not finished. Its result is that of step {result.step}."
-            elif len(set(counted.values())) > 1:
-                yield f"The result of {folder.name} is that of step {result.step}."
-            if result.unscored and folder.name in counted:
-                yield f"{folder.name} has {result.unscored} unscored episodes, which are left out."
+        for dataset in folder.results:
+            yield from _notes_on_result(folder, dataset, arm.counted(dataset))
+
+
+def _notes_on_result(folder: Folder, dataset: str | None, counted: Sequence[Folder]) -> Iterator[str]:
+    result = folder.results[dataset]
+    if not any(each is folder for each in counted):
+        yield f"{folder.name} has not finished and is behind the other seeds, so it is left out."
+        return
+    if not folder.has_ended:
+        yield f"{folder.name} has not finished. Its result is that of step {result.step}."
+    elif any(each.results[dataset].step != result.step for each in counted):
+        yield f"The result of {folder.name} is that of step {result.step}."
+    if result.unscored:
+        yield f"{folder.name} has {result.unscored} unscored episodes, which are left out."
 
 
 def differing_settings(arms: Sequence[Arm]) -> list[list[str]]:
@@ -188,6 +193,8 @@ def differing_settings(arms: Sequence[Arm]) -> list[list[str]]:
 
 def _as_text(settings: Record, key: str) -> str:
     value = settings.get(key, "not set")
+    if key.endswith("digest") and key in settings:
+        return str(value)[:8]
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
@@ -196,10 +203,11 @@ def _shortened(values: Sequence[str]) -> list[str]:
     long = list({each for each in values if len(each) > _LONGEST_VALUE})
     start = max(len(_shared_start(long)) - 20, 0) if len(long) > 1 else 0
     end = start + _LONGEST_VALUE
-    return [
-        each if len(each) <= _LONGEST_VALUE else "…" * bool(start) + each[start:end] + "…" * (len(each) > end)
-        for each in values
-    ]
+
+    def excerpt(text: str) -> str:
+        return f"{'…' if start else ''}{text[start:end]}{'…' if len(text) > end else ''}"
+
+    return [excerpt(each) if each in long else each for each in values]
 
 
 def _shared_start(texts: Sequence[str]) -> str:

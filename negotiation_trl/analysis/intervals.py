@@ -1,7 +1,7 @@
 """95% intervals over products, since episodes on one product are not independent, and over the seeds of a recipe."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import hypot
 from typing import TypedDict
 
@@ -30,6 +30,7 @@ class Tally:
     sums: Array
     counts: Array
     totals: Sequence[str] = ()  # the metrics that are summed over the products
+    shares: Sequence[str] = ()  # the metrics that are true or false of an episode
 
     @classmethod
     def of(cls, groups: Sequence[Sequence[Measured]]) -> "Tally":
@@ -40,7 +41,9 @@ class Tally:
         values = [np.array([list(measures.values()) for measures in group], dtype=float) for group in groups]
         sums = np.array([np.nansum(each, 0) for each in values])
         counts = np.array([(~np.isnan(each)).sum(0) for each in values], dtype=float)
-        return cls(list(groups[0][0]), sums, counts, totals)
+        episodes = [measures for group in groups for measures in group]
+        shares = [name for name in episodes[0] if any(isinstance(each[name], bool) for each in episodes)]
+        return cls(list(episodes[0]), sums, counts, totals, shares)
 
     @classmethod
     def of_rewards(cls, groups: Sequence[Sequence[float | None]]) -> "Tally":
@@ -48,17 +51,17 @@ class Tally:
 
     def __add__(self, other: "Tally") -> "Tally":
         """More episodes on the same products."""
-        return Tally(self.names, self.sums + other.sums, self.counts + other.counts, self.totals)
+        return replace(self, sums=self.sums + other.sums, counts=self.counts + other.counts)
 
     def subset(self, products: Sequence[int]) -> "Tally":
-        return Tally(self.names, self.sums[list(products)], self.counts[list(products)], self.totals)
+        return replace(self, sums=self.sums[list(products)], counts=self.counts[list(products)])
 
     def with_copy(self, name: str, of: str, at: int) -> "Tally":
         """With one of its metrics again, under another name."""
         columns = list(range(len(self.names)))
         columns.insert(at, self.names.index(of))
         names = [*self.names[:at], name, *self.names[at:]]
-        return Tally(names, self.sums[:, columns], self.counts[:, columns], self.totals)
+        return replace(self, names=names, sums=self.sums[:, columns], counts=self.counts[:, columns])
 
     def means(self) -> dict[str, float | None]:
         values = self.estimate(np.ones(len(self.sums))).tolist()
@@ -98,6 +101,8 @@ def intervals_over_seeds(seeds: Sequence[Tally], baseline: Sequence[Tally] = ())
             low, high = np.nanquantile(draws[:, index], [0.025, 0.975]).tolist()
             if margin := _seed_margin([arm[:, index] for arm in by_seed]):
                 low, high = mean - hypot(mean - low, margin), mean + hypot(high - mean, margin)
+            if name in seeds[0].shares:
+                low, high = max(low, -1.0 if baseline else 0.0), min(high, 1.0)
             result[name] = {"mean": mean, "low": low, "high": high}
     return result
 

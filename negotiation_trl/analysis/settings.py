@@ -57,7 +57,7 @@ class Origin:
         settings = {key: value for key, value in stored.items() if key != "seed"}
         role = scored_role(stored)
         model = _find_model(stored[role], folder)
-        run = next((each for each in (model, model.parent) if RUN.is_in(each)), None) if model else None
+        run = _run_of(model) if model else None
         if not (model and run):
             return cls({"evaluation": _flat(settings)}, None, stored.get("seed"))
         settings[role] = {key: value for key, value in stored[role].items() if key not in ("name", "weights_digest")}
@@ -97,6 +97,11 @@ def _find_model(player: Record, evaluation: Path) -> Path | None:
         return None
     places = (base / Path(player["name"]).expanduser() for base in [Path.cwd(), *evaluation.resolve().parents])
     return next((path.resolve() for path in places if weights_digest(str(path)) == digest), None)
+
+
+def _run_of(model: Path) -> Path | None:
+    """A run's final model lies in its folder, and its other models one level down."""
+    return next((folder for folder in (model, model.parent) if RUN.is_in(folder)), None)
 
 
 def _flat(settings: Mapping[str, object], prefix: str = "") -> Record:

@@ -74,4 +74,7 @@ class PersonsGames:
     def frontier_chart(self) -> Record | None:
         """The proposals against the Pareto frontier. It gives both sides' points away, and so waits for the end."""
         shown = self._game.show(self._house.episode) if self._house.episode.ending else {}
-        return {key: shown[key] for key in ("frontier", "turns")} if "frontier" in shown else None
+        if "frontier" not in shown:
+            return None
+        turns = [{key: turn.get(key) for key in ("who", "action", "points")} for turn in shown["turns"]]
+        return {"frontier": shown["frontier"], "turns": turns}

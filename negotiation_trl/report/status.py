@@ -20,7 +20,7 @@ def run_status(folder: Path) -> Record | None:
         return shown | {"state": "silent", "silence": silence}
     if status.get("reason"):
         shown["reason"] = status["reason"]
-    if pace and status["state"] == "running":
+    if pace and status["state"] == "running" and status["step"] < status["max_steps"]:
         shown["left"] = pace * (status["max_steps"] - status["step"])
     return shown
 

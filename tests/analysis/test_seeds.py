@@ -30,3 +30,10 @@ def test_a_difference_between_three_seeds_and_three_is_covered_at_least_94_times
 
     found = intervals_over_seeds(arm(), arm()).values()
     assert 0.94 <= np.mean([each["low"] <= 0 <= each["high"] for each in found]) <= 0.99
+
+
+def test_the_interval_of_a_share_stays_between_0_and_1():
+    seeds = [Tally.of_measures([[{"deal": each, "reward": float(each)}]] * 2) for each in (True, False, True)]
+    found = intervals_over_seeds(seeds)
+    assert (found["deal"]["low"], found["deal"]["high"]) == (0, 1)
+    assert found["reward"]["low"] < 0 < 1 < found["reward"]["high"]

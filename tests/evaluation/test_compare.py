@@ -1,8 +1,10 @@
 import csv
 import shutil
+from statistics import fmean
 
 import pytest
 from made_up_runs import make_seed, make_two_arms, set_status
+from support import lines
 
 from negotiation_trl import evaluate
 from negotiation_trl.catalog.demo import demo_products
@@ -11,6 +13,7 @@ from negotiation_trl.errors import InputError
 from negotiation_trl.evaluation.compare import compare
 from negotiation_trl.files import write_json
 from negotiation_trl.formats import EVALUATION
+from negotiation_trl.games.offers.tactics import SUITE
 from negotiation_trl.players.folders import weights_digest
 
 PRODUCTS = [product.to_row() for product in demo_products(30)]
@@ -161,3 +164,29 @@ def test_evaluations_are_pooled_by_the_runs_of_their_models_and_keep_their_own_r
 
     (runs[0] / "model.safetensors").write_text("trained again")
     assert "e1 (1 seed)" in [arm.name for arm in compare(folders).arms]
+
+
+def test_the_suite_is_compared_by_opponent_and_by_each_arms_worst_case(evaluated):
+    common = {"seller": "scripted:suite", "episodes": 1, "limit": 4}
+    folders = [evaluated(f"linear-{seed}", seed=seed, **common) for seed in (1, 2)]
+    folders.append(evaluated("naive", buyer="scripted:naive", **common))
+
+    def worst(folders):
+        records = [each for folder in folders for each in lines(folder / "episodes.jsonl")]
+        return min(fmean(each["reward"] for each in records if each["opponent"] == name) for name in SUITE)
+
+    comparison = compare(folders)
+    linear, naive = comparison.arms
+    assert linear.metrics["reward/worst_case"]["mean"] == pytest.approx(worst(folders[:2]))
+    assert naive.difference["reward/worst_case"]["mean"] == pytest.approx(worst(folders[2:]) - worst(folders[:2]))
+    for name, part in EVALUATION.read(folders[2])["by_opponent"].items():
+        assert comparison.evaluations[2].metrics[f"reward/{name}"] == pytest.approx(part["metrics"]["reward"])
+
+
+def test_rewards_from_a_function_that_was_edited_are_refused(evaluated):
+    folders = [
+        evaluated(name, game_reward=reward, episodes=1, limit=2)
+        for name, reward in {"a": lambda episode: 0.5, "b": lambda episode: 1.0}.items()
+    ]
+    with pytest.raises(InputError, match="their reward functions differ"):
+        compare(folders)

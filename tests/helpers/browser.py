@@ -44,3 +44,9 @@ def status_of(port, path, method="GET", **headers):
     with closing(HTTPConnection("127.0.0.1", port)) as connection:
         connection.request(method, path, headers=headers)
         return connection.getresponse().status
+
+
+def traces_of(chart):
+    """The points of each trace that Plotly has drawn, by its name."""
+    traces = chart.evaluate("box => box.data")
+    return {each["name"]: list(map(list, zip(each["x"], each["y"], strict=True))) for each in traces}

@@ -1,7 +1,8 @@
 import json
 
 import pytest
-from browser import AS_SHOWN, COMMAND, HOSTILE, SCREENS, opened, status_of
+from agendas import CONTRACT_FILE
+from browser import AS_SHOWN, COMMAND, HOSTILE, SCREENS, opened, status_of, traces_of
 from playwright.sync_api import expect
 from serving import serving
 from stand_in import completion
@@ -101,3 +102,20 @@ def test_a_tab_acts_only_on_the_game_that_it_shows(tmp_path, screen):
             expect(page.locator("#slip")).to_contain_text("has moved on")
             expect(page.locator("#brief")).to_contain_text(f"You are the {other}")
     assert [each["outcome"] for each in lines(tmp_path / "episodes.jsonl")] == [f"{role}_quit"]
+
+
+@SCREENS
+def test_a_game_of_several_issues_ends_with_its_deal_against_the_frontier(tmp_path, screen):
+    (tmp_path / "contract.yaml").write_text(CONTRACT_FILE, encoding="utf-8")
+    flags = ["--web", "--game", "multi_issue", "--catalog", tmp_path / "contract.yaml", "--output-dir", tmp_path]
+    with serving(*COMMAND, "play", *flags) as game, opened(game.url, viewport=screen) as page:
+        expect(page.locator("#brief")).to_contain_text("7 days (worth 6)")
+        send(page, "crates=0, delivery=30 days, warranty=no")  # the seller's best deal: 4 + 9 + 1.5 points
+        expect(page.locator("#understood")).to_contain_text("[PROPOSE]")
+        send(page)
+        expect(page.locator("#ending .chart")).to_contain_text("the seller's points")
+        drawn = traces_of(page.locator("#ending .chart"))
+        assert drawn["deal"] == [[0, 14.5]]
+        assert {(0, 14.5), (20, 0)} <= set(map(tuple, drawn["Pareto frontier"]))
+        page.click("#again")
+        expect(page.locator("#ending")).to_be_hidden()

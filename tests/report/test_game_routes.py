@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from agendas import CAMP
 from support import LAMP, lines
 
 from negotiation_trl.games.registry import make_game
@@ -31,3 +32,12 @@ def test_a_program_that_names_no_position_plays_on(post, tmp_path):
     assert post("/say", text="quit")["ending"]
     assert post("/new")["turns"] == []
     assert [each["outcome"] for each in lines(tmp_path / "episodes.jsonl")] == ["buyer_quit"]
+
+
+def test_the_frontier_is_kept_secret_until_the_end(tmp_path):
+    routes = game_routes(PersonsGames("scripted", [CAMP], make_game("multi_issue"), tmp_path, seed=0))
+    during, after = (
+        json.loads(routes["POST", "/say"]({"text": each})) for each in ("food=3, water=3, firewood=3", "quit")
+    )
+    assert during["chart"] is None
+    assert after["chart"]["turns"][0]["points"] == [36, 0]

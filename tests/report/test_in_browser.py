@@ -1,7 +1,8 @@
 import re
 
 import pytest
-from browser import AS_SHOWN, HOSTILE, SCREENS, opened
+from agendas import bargain
+from browser import AS_SHOWN, HOSTILE, SCREENS, opened, traces_of
 from made_up_runs import group_at, make_run, make_two_arms
 from playwright.sync_api import expect
 from support import negotiate
@@ -9,6 +10,7 @@ from support import negotiate
 from negotiation_trl import cli, evaluate
 from negotiation_trl.environments.transcript import Transcript
 from negotiation_trl.files import append_json_lines
+from negotiation_trl.games.multi_issue.game import MultiIssueGame
 from negotiation_trl.games.price.records import to_record
 
 pytestmark = pytest.mark.slow
@@ -112,7 +114,7 @@ def test_several_runs_show_their_difference_and_their_settings_with_seeds_as_one
 def test_a_broken_rule_is_shown_as_what_it_was_and_no_match_has_a_way_out(tmp_path, screen):
     episodes = [
         negotiate("[BUY] $50", "[SELL] $90", "[BUY] $85"),
-        negotiate("[BUY] $20", "[SELL] $30", role="seller"),
+        negotiate("[BUY] €20", "[SELL] €30", role="seller", currency="€"),
         negotiate("[BUY] $9000000"),
     ]
     append_json_lines(tmp_path / "episodes.jsonl", map(to_record, episodes))
@@ -121,7 +123,7 @@ def test_a_broken_rule_is_shown_as_what_it_was_and_no_match_has_a_way_out(tmp_pa
         rows, card = page.locator("#list tr"), page.locator("#group article")
 
         def crossed():
-            assert all(re.fullmatch(r"\$?\d+", each) for axis in "xy" for each in ticks(card, axis))
+            assert all(re.fullmatch(r"[$€]?\d+", each) for axis in "xy" for each in ticks(card, axis))
             return card.locator(".chart").evaluate("box => box.data.at(-1)")
 
         rows.last.click()
@@ -130,8 +132,9 @@ def test_a_broken_rule_is_shown_as_what_it_was_and_no_match_has_a_way_out(tmp_pa
         rows.first.click()
         assert crossed().items() >= {"text": ["$9000000"], "y": [160]}.items()
         page.select_option("#filter-role", "seller")
-        expect(card.locator(".ended")).to_contain_text("[SELL] $30 is below the cost of $40.")
+        expect(card.locator(".ended")).to_contain_text("[SELL] €30 is below the cost of €40.")
         assert crossed().items() >= {"x": [1.5], "y": [30]}.items()
+        expect(card.locator(".chart")).to_contain_text("cost €40")
 
         page.select_option("#filter-outcome", "buyer_over_budget")
         page.fill("#filter-title", "lamp")
@@ -139,3 +142,27 @@ def test_a_broken_rule_is_shown_as_what_it_was_and_no_match_has_a_way_out(tmp_pa
         page.click("text=Clear the filters")
         expect(rows).to_have_count(3)
         expect(page.locator("#filter-title")).to_have_value("")
+
+
+@SCREENS
+def test_a_deal_of_several_issues_is_drawn_against_the_frontier_and_the_suite_has_its_worst_case(tmp_path, screen):
+    # The buyer values food, water and firewood at 5, 4 and 3, and the seller at 3, 4 and 5.
+    deals = ["food=0, water=3, firewood=3", "food=3, water=1, firewood=0"]
+    episodes = [bargain(f"[PROPOSE] {terms}", "[DEAL]") for terms in deals]
+    (games := tmp_path / "games").mkdir()
+    append_json_lines(games / "episodes.jsonl", map(MultiIssueGame().record, episodes))
+    suite = evaluate("scripted", "scripted:suite", game="multi_issue", episodes=1, limit=3, output_dir=tmp_path / "e")
+    cli.main(["report", str(games), str(tmp_path / "e"), "--output", str(tmp_path / "report.html")])
+    with opened((tmp_path / "report.html").as_uri(), viewport=screen) as page:
+        expect(page.locator("#verdicts")).to_contain_text(f"Worst case, against {suite['worst_case']['opponent']}")
+        page.select_option("#filter-run", "games")
+        page.select_option("#filter-pareto", "no")
+        expect(page.locator("#list tr")).to_have_count(1)
+        expect(page.locator("#issues")).to_contain_text("each worth 5")
+        card = page.locator("#group article")
+        expect(card.locator("h3")).to_contain_text("deal at 21 points to 9, not Pareto-optimal")
+        assert all(each.isdigit() for axis in "xy" for each in ticks(card, axis))
+        drawn = traces_of(card.locator(".chart"))
+        assert drawn["deal"] == [[21, 9]]
+        assert [27, 15] in drawn["Pareto frontier"]
+        assert not re.search("false|undefined|NaN", page.inner_text("main"))

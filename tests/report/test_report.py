@@ -1,10 +1,12 @@
 import json
+import os
 import re
+import socket
 import sys
 
 import pytest
 import torch
-from made_up_runs import group_at, make_run, make_seed, make_two_arms
+from made_up_runs import group_at, make_run, make_seed, make_two_arms, set_status
 from support import deal_at, lines, negotiate, run_command
 
 from negotiation_trl import cli, evaluate
@@ -103,6 +105,16 @@ def test_a_run_that_was_killed_is_not_said_to_be_running(tmp_path):
         folder / "status.json", {"state": "running", "step": 2, "max_steps": 9, "time": 0, "seconds_per_step": 5}
     )
     assert Report([folder]).data()["runs"][0]["status"]["state"] == "silent"
+
+
+@pytest.mark.parametrize(
+    ("host", "pid", "state"),
+    [(None, os.getpid(), "running"), (None, 2**22 + 1, "silent"), ("elsewhere", 2**22 + 1, "running")],
+    ids=["alive", "gone", "on_another_machine"],
+)
+def test_one_missed_heartbeat_is_enough_once_the_process_is_gone(tmp_path, host, pid, state):
+    set_status(folder := make_run(tmp_path / "run"), 2, ago=20, host=host or socket.gethostname(), pid=pid)
+    assert Report([folder]).data()["runs"][0]["status"]["state"] == state
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,7 @@ def show_episode(episode: Bargain) -> Record:
         "title": agenda.title,
         "codename": agenda.codename,
         "pareto_optimal": verdict(episode)["pareto_optimal"] if deal else None,
+        "issues": {role: describe_issues(agenda, role) for role in OTHER},
         "frontier": {
             "points": [agenda.points(each.deal) for each in frontier_of(agenda)],
             "no_deal": agenda.points(None),

@@ -126,13 +126,14 @@ function curveCards(runs, arms) {
     { name: runs.length > 1 ? armOf(run) : "training", points: run.curves[key] },
     { name: `${runs.length > 1 ? `${armOf(run)}, ` : ""}held out`, points: run.held_out_curves[key], markers: true },
   ].map((line) => ({ ...line, run: run.name, index: names.indexOf(armOf(run)) }))), yaxis);
-  // A part has one colour in all runs.
+  // One card for each arm. A part has one colour in all of them.
   const within = (title, pattern, yaxis) => {
     const used = (run) => Object.keys(run.curves).filter((key) => pattern.test(key) && run.curves[key].y.some(Boolean));
     const keys = [...new Set(runs.flatMap(used))];
-    return runs.map((run) => curveCard(
-      runs.length > 1 ? `${title}: ${run.name}` : title,
-      used(run).map((key) => ({ name: key.match(pattern)[1], points: run.curves[key], index: keys.indexOf(key) })),
+    const linesOf = (run) => used(run).map((key) => ({ name: key.match(pattern)[1], run: run.name, points: run.curves[key], index: keys.indexOf(key) }));
+    return names.map((arm) => curveCard(
+      runs.length > 1 ? `${title}: ${arm}` : title,
+      runs.filter((run) => armOf(run) === arm).flatMap(linesOf),
       yaxis,
     ));
   };

@@ -109,5 +109,13 @@ function frontierChart({ frontier, turns }) {
     trace("deal", frontier.deal ? [frontier.deal] : [], mark("star", 15, "--green")),
   ];
   const axis = (who, key) => ({ title: { text: `the ${who}'s points`, standoff: 4 }, zeroline: false, ...ticksFor(traces.flatMap((each) => each[key])) });
-  return chart(320, traces, { showlegend: true, hovermode: "closest", xaxis: axis("buyer", "x"), yaxis: axis("seller", "y") });
+  // Plotly's legend would take half of a narrow card.
+  const signs = { circle: "●", square: "■", cross: "✚", "diamond-open": "◇", star: "★" };
+  const key = traces.filter((each) => each.x.length).map(({ name, marker, line }) => {
+    const sign = el("span", signs[marker.symbol] ?? "—");
+    sign.style.color = marker.color ?? line.color;
+    return el("span", sign, ` ${name}`);
+  });
+  const layout = { showlegend: false, hovermode: "closest", xaxis: axis("buyer", "x"), yaxis: axis("seller", "y") };
+  return [chart(280, traces, layout), el("p.key", key)];
 }

@@ -1,7 +1,7 @@
 // The episode browser: its filters, its list, and the group of the episode that is open.
 
 const LISTED = 200; // rows at a time
-const FILTERS = ["run", "step", "role", "outcome", "opponent", "coach"];
+const FILTERS = ["run", "step", "role", "outcome", "pareto", "opponent", "coach"];
 const ALL_FILTERS = [...FILTERS, "title"].map((name) => $(`#filter-${name}`));
 let entries = [];
 let opened = null; // stays open through updates, even once its group has left the sample
@@ -21,6 +21,7 @@ function entriesOf(run, group) {
     step: group.step == null ? "–" : `${group.step}${dataset}`,
     role: episode.role,
     outcome: episode.outcome,
+    pareto: { true: "yes", false: "no" }[episode.pareto_optimal],
     opponent: episode.opponent ?? run.opponent ?? "the run's own",
     coach: episode.coach,
     group,
@@ -40,6 +41,7 @@ function showEpisodes(runs) {
   const sample = `A sample of ${count(entries.length)} of the ${count(total)} episodes, in whole groups: the newest, one for each ` +
     "outcome, those with teacher gaps, and the rest at random. The results and the curves count all, and negotiation-trl replay prints all.";
   update($("#sampled"), !total ? "No episode has been logged yet." : entries.length === total ? `All ${count(total)} episodes are here.` : sample);
+  $("#browser").classList.toggle("no-steps", entries.every((entry) => entry.group.step == null));
   $("#browser").hidden = !total && !opened;
   opened = entries.find((entry) => entry.id === opened?.id) ?? opened;
   showList();
@@ -76,9 +78,13 @@ function showList() {
   showGroup();
 }
 
+// Scenarios of several issues often share one title.
+const nameOf = ({ title, codename, issues }, most) => title.slice(0, most) + (issues && codename !== title ? ` (${codename.slice(0, most)})` : "");
+
 function rowOf(entry) {
-  const { title, outcome, reward } = entry.episode;
-  const cells = [entry.step, el("button.link", title.slice(0, 100) || "(no title)"), words(`${outcome}`)].map((each) => el("td", each));
+  const { outcome, reward, pareto_optimal: isOptimal } = entry.episode;
+  const ending = [words(`${outcome}`), isOptimal && ", Pareto-optimal"];
+  const cells = [entry.step, el("button.link", nameOf(entry.episode, 100) || "(no title)"), ending].map((each) => el("td", each));
   const row = el(entry.id === opened?.id ? "tr.chosen" : "tr", cells, el("td.number", figure(reward, 2)));
   row.onclick = () => {
     opened = entry;
@@ -102,11 +108,13 @@ function showGroup() {
   const episodes = opened ? [opened.episode, ...opened.group.episodes.filter((each) => each !== opened.episode)] : [];
   update(
     $("#group-title"),
-    opened && `${opened.episode.title.slice(0, 200)} · ${opened.run}`,
+    opened && `${nameOf(opened.episode, 200)} · ${opened.run}`,
     opened?.group.step != null && `, step ${opened.step}`,
     episodes.length > 1 && `, a group of ${episodes.length}`,
     opened && !entries.includes(opened) && el("span.muted", " · no longer in the list"),
   );
+  const issues = Object.entries(opened?.episode.issues ?? {});
+  update($("#issues"), issues.map(([role, values]) => el("p.muted", `To the ${role}: ${values.join("; ")}.`)));
   const drawn = opened ? dealCharts(episodes) : [];
   update($("#group"), episodes.map((episode, at) => {
     const id = opened.id.replace(/\d+$/, opened.group.episodes.indexOf(episode));

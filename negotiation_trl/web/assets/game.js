@@ -7,7 +7,7 @@ function show(state) {
   ({ position } = state);
   document.title = `Bargain as the ${state.role}`;
   fill($("#scenario"), el("h3", state.title), el("p.muted.text", state.description));
-  fill($("#brief"), state.brief);
+  fill($("#brief"), state.brief).classList.toggle("pinned", !ending);
   update($("#turns"), state.turns.map((turn) =>
     turn.who === state.role ? turnView({ ...turn, action: `read as ${turn.action}` }, { label: "you" }) : turnView(turn)));
   $("#text").placeholder = `Your ${state.turn}`;
@@ -21,7 +21,8 @@ function show(state) {
       return share;
     });
     const [headline, ...rest] = ending.lines;
-    const picture = state.chart ? frontierChart(state.chart) : ending.gains && el("div.split", shares);
+    // The page may have come from an earlier server, of a game that needs no chart library.
+    const picture = state.chart && window.Plotly ? frontierChart(state.chart) : ending.gains && el("div.split", shares);
     fill($("#ending"), el("p.verdict", headline), rest.map((line) => el("p", line)), picture);
   }
   drawCharts();

@@ -3,7 +3,10 @@
 const duration = (seconds) =>
   seconds < 90 ? `${Math.round(seconds)} s` : seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
 const signed = (bar) => `${bar.mean > 0 ? "+" : ""}${interval(bar)}`;
+const unbroken = (text) => el("span.unbroken", text);
 const STATES = { not_begun: "waiting for the run to begin", waiting: "waiting for a server", silent: "died" };
+const NOTHING_HELD_OUT = "Nothing held out has been played so far. That takes an eval_dataset, and eval_on_start for a comparison. " +
+  "negotiation-trl eval can evaluate a saved model.";
 const TROUBLES = ["waiting", "stopped", "failed", "silent"];
 
 function statusLine({ state, done, total, unit, left }) {
@@ -32,16 +35,16 @@ function statusView(status) {
 }
 
 function verdict(run, { gain, bars: [first] }) {
-  if (run.kind !== "training") return `${run.suite?.length ? "Mean reward" : "Reward"} ${interval(first)}`;
+  if (run.kind !== "training") return [run.suite?.length ? "Mean reward " : "Reward ", unbroken(interval(first))];
   if (gain?.mean == null) return `Too early to say: held-out reward ${interval(first)}, and nothing to compare it with.`;
   const answer = gain.low > 0 ? "Yes" : gain.high < 0 ? "No, it got worse" : "No clear change";
-  return `${answer}: held-out reward changed by ${signed(gain)}`;
+  return [`${answer}: held-out reward changed by `, unbroken(signed(gain))];
 }
 
 function suiteView(bars, range) {
   const worst = bars.find((bar) => bar.kind === "worst");
   return [
-    el("p.verdict", `Worst case ${interval(worst)}, against ${worst.label}`),
+    el("p.verdict", `Worst case, against ${worst.label}: `, unbroken(interval(worst))),
     resultChart(bars, range, "reward by opponent"),
   ];
 }
@@ -53,8 +56,7 @@ function verdictCard(run, range) {
     "article.card",
     el("h3", run.name, run.subject && el("span.muted", ` · ${run.subject}`)),
     run.status && statusView(run.status),
-    run.kind === "training" && !run.results.length &&
-      el("p", "Nothing held out has been played so far. That takes an eval_dataset, and eval_on_start for a comparison. negotiation-trl eval can evaluate a saved model."),
+    run.kind === "training" && !run.results.length && el("p", NOTHING_HELD_OUT),
     run.results.map((result) => [
       el("p.verdict", run.results.length > 1 && `${result.dataset}: `, verdict(run, result)),
       resultChart(result.bars, range),
@@ -91,7 +93,7 @@ function allMetrics(header, metricsOfEach, cellsOf) {
 function difference({ name, baseline, difference: { reward, "reward/worst_case": worst } }) {
   const answer = reward.low > 0 ? "is better than" : reward.high < 0 ? "is worse than" : "shows no clear difference from";
   return [
-    el("p.verdict", `${name} ${answer} ${baseline}: reward ${signed(reward)}`),
+    el("p.verdict", `${name} ${answer} ${baseline}: reward `, unbroken(signed(reward))),
     worst && el("p", `Their worst cases against the suite differ by ${signed(worst)}.`),
   ];
 }
@@ -107,7 +109,7 @@ function differencesCard(baseline, others, named) {
     "article.card",
     named && baseline.dataset && el("h3", baseline.dataset),
     others.length ? others.map(difference) : el("p.verdict", `${baseline.name}: reward ${interval(baseline.metrics.reward)}`),
-    resultChart(bars, rangeOf(bars), "held-out reward, 95% interval"),
+    resultChart(bars, rangeOf(bars)),
     el("p.muted", `Intervals cover ${over}.`, others.length > 0 && ` Differences are paired by ${baseline.unit}.`),
     allMetrics(header, arms.map((arm) => arm.metrics), cellsOf),
   ));
@@ -122,7 +124,7 @@ function comparisonCards({ arms, results, settings, notes }) {
   return [
     baselines.filter((arm) => arm.seeds > 1 || othersOf(arm).length).map((arm) => differencesCard(arm, othersOf(arm), datasets.size > 1)),
     el(
-      "article.card",
+      "article.card.settings",
       el("h3", "The settings that differ"),
       settings.length ? table(["Setting", ...arms.map((arm) => arm.name)], settings) : el("p", "None that these folders have in common, the seed aside."),
       baselines.filter((arm) => arm.obstacle).map((arm) => el("p.notice",

@@ -1,10 +1,10 @@
 """The two public settings: made up here by their rules, or read from their authors' files."""
 
-from typing import TypeGuard
 import random
 from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import permutations, product
+from typing import TypeGuard
 
 from ....errors import InputError
 from ....formats import Record

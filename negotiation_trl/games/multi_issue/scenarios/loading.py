@@ -82,7 +82,7 @@ def _files(path: Path) -> list[Path]:
 def _rows_in(path: Path) -> Iterator[Placed]:
     if path.suffix.lower() == ".txt":
         for number, line in enumerate(read_text(path, JSON_MEGABYTES).splitlines(), 1):
-            if line.strip(' \t,;'):
+            if line.strip(" \t,;"):
                 with located(place := f"{path}, line {number}"):
                     pool = corpora.pool_of(line)
                 yield place, pool
