@@ -203,6 +203,12 @@ def in_batches(examples: list[dict[str, list[int]]], steps: int) -> Iterator[dic
         yield from sorted(order[start : start + BATCH], key=lambda example: len(example["input_ids"]))
 
 
+def llama_config(tokenizer: PreTrainedTokenizerFast, **sizes: Any) -> LlamaConfig:
+    tokens = {"pad_token_id": tokenizer.pad_token_id, "bos_token_id": None, "eos_token_id": tokenizer.eos_token_id}
+    shared = {"num_attention_heads": 4, "max_position_embeddings": 8192, "initializer_range": 0.06}
+    return LlamaConfig(vocab_size=len(tokenizer), **tokens, **shared, **sizes)
+
+
 def pretrain(model: LlamaForCausalLM, chat: ChatFormat, lessons: list[Lesson], folder: Path, steps: int) -> None:
     """Carries on from a checkpoint in `folder`, if there is one."""
     teach(
@@ -238,20 +244,8 @@ def main() -> None:
     tokenizer = build_tokenizer(lessons)
     chat = ChatFormat(tokenizer)
     set_seed(0)
-    model = LlamaForCausalLM(
-        LlamaConfig(
-            vocab_size=len(tokenizer),
-            hidden_size=128,
-            intermediate_size=384,
-            num_hidden_layers=4,
-            num_attention_heads=4,
-            max_position_embeddings=8192,
-            initializer_range=0.06,
-            pad_token_id=tokenizer.pad_token_id,
-            bos_token_id=None,
-            eos_token_id=tokenizer.eos_token_id,
-        )
-    )
+    config = llama_config(tokenizer, hidden_size=128, intermediate_size=384, num_hidden_layers=4)
+    model = LlamaForCausalLM(config)
     pretrain(model, chat, lessons, args.folder, args.steps)
     model.save_pretrained(args.folder / "tiny")
     tokenizer.save_pretrained(args.folder / "tiny")

@@ -15,12 +15,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from build_tiny import FOREIGN, PLACES, PROMPTS, SPECIAL, TEMPLATE, UNKNOWN, Muon, drill_products
+from build_tiny import FOREIGN, PLACES, PROMPTS, SPECIAL, TEMPLATE, UNKNOWN, Muon, drill_products, llama_config
 from coachable_lessons import ASKS, MOST_TURNS, Lesson, curriculum, situation
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers
 from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import pad_sequence
-from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
+from transformers import LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
 
 from negotiation_trl.catalog.money import format_price
 from negotiation_trl.players.folders import ModelRecord, write_record
@@ -164,19 +164,7 @@ def main() -> None:
     tokenizer, numbers = build_tokenizer(curriculum(products, -1, 12_000))
     set_seed(0)
     torch.set_flush_denormal(True)
-    config = LlamaConfig(
-        vocab_size=len(tokenizer),
-        hidden_size=96,
-        intermediate_size=192,
-        num_hidden_layers=3,
-        num_attention_heads=4,
-        max_position_embeddings=8192,
-        initializer_range=0.06,
-        pad_token_id=tokenizer.pad_token_id,
-        bos_token_id=None,
-        eos_token_id=tokenizer.eos_token_id,
-        use_cache=False,
-    )
+    config = llama_config(tokenizer, hidden_size=96, intermediate_size=192, num_hidden_layers=3, use_cache=False)
     model = LlamaForCausalLM(config)
     tables = [model.model.embed_tokens, model.lm_head]
     for table in tables:

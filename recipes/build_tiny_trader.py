@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from build_tiny import BATCH, SPECIAL, TEMPLATE, pretrain
+from build_tiny import BATCH, SPECIAL, TEMPLATE, llama_config, pretrain
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
+from transformers import LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
 
 from negotiation_trl.catalog.loading import Reading
 from negotiation_trl.games.game import Lesson
@@ -68,18 +68,7 @@ def main() -> None:
     lessons = list(islice(curriculum(random.Random(0)), args.steps * BATCH * 2 // 3))
     tokenizer = build_tokenizer(lessons)
     set_seed(0)
-    config = LlamaConfig(
-        vocab_size=len(tokenizer),
-        hidden_size=80,
-        intermediate_size=192,
-        num_hidden_layers=3,
-        num_attention_heads=4,
-        max_position_embeddings=8192,
-        initializer_range=0.06,
-        pad_token_id=tokenizer.pad_token_id,
-        bos_token_id=None,
-        eos_token_id=tokenizer.eos_token_id,
-    )
+    config = llama_config(tokenizer, hidden_size=80, intermediate_size=192, num_hidden_layers=3)
     model, folder = LlamaForCausalLM(config), args.folder / "tiny_trader"
     pretrain(model, ChatFormat(tokenizer), lessons, args.folder, args.steps)
     model.save_pretrained(folder)

@@ -7,16 +7,18 @@ from typing import Any
 from transformers import TrainerCallback
 
 from ...formats import Record
+from ...games.offers.outcomes import SLIPS
 from ...games.rules import OTHER
 from ..config import NegotiationConfig
 from .health import CHECK_EVERY, Health
 
 ENOUGH_EPISODES, ENOUGH_GROUPS = 16, 2  # so that one odd product stops nothing
 MOSTLY = 0.9
+_SLIPS = {each.value for each in SLIPS}
 
 
 class Futility(TrainerCallback):
-    """It reads the episodes' records, which every rank has. The policy's own errors teach, so they never count."""
+    """It reads records, which every rank has. The policy's own errors teach, unless they are all there is."""
 
     def __init__(self, args: NegotiationConfig, health: Health, teacher_has_advice: bool, like_trl: bool) -> None:
         """`teacher_has_advice` is whether there may be feedback that the records do not show."""
@@ -37,6 +39,7 @@ class Futility(TrainerCallback):
             self._seen.update(fates, groups=bool(fates))
             self._ever["sound"] += fates["sound"]
             self._ever["advised"] += any(record.get("feedback") for record in records)
+            self._ever["all_broke_a_rule"] += all(each.get("outcome") in _SLIPS for each in records)
             self._seen["episodes"] += len(records)
         self._ever["untied"] += not all_tied
 
@@ -68,12 +71,13 @@ class Futility(TrainerCallback):
             self._seen = Counter(episodes=self._seen["episodes"])
 
     def _check_ties(self) -> None:
-        tied = bool(self._ever["sound"]) and not self._ever["untied"]
+        tied = bool(self._ever["sound"] or self._ever["all_broke_a_rule"]) and not self._ever["untied"]
         taught = self._args.uses_teacher and (self._teacher_has_advice or self._ever["advised"])
-        message = (
-            "No two episodes of a group have yet earned different rewards, so no advantage has been other than 0. "
-            "Check the rewards, or raise `num_generations` or `temperature`."
-        )
+        message = "No two episodes of a group have yet earned different rewards, so every advantage has been 0. "
+        if self._ever["all_broke_a_rule"]:
+            message += "The model breaks the game's rules. Teach it them first, with `warm_start_steps`."
+        else:
+            message += "Check the rewards, or raise `num_generations` or `temperature`."
         self._health.judge("tied_rewards", message, tied, tied and self._stops_on_ties and not taught)
 
     def _causes(self) -> dict[str, str]:

@@ -195,3 +195,9 @@ def test_all_of_casino_replays_to_the_points_that_were_recorded(capsys):
     deals = [each["pareto_optimal"] for each in lines if each["outcome"] == "deal"]
     assert (len(lines), len(deals), round(sum(deals) / len(deals), 3)) == (1030, 1005, 0.674)
     assert len({*map(essence, GAME.load_all(folder, Reading()))}) == 36
+
+
+def test_item_pools_are_read_however_a_spreadsheet_has_separated_them(tmp_path):
+    (path := tmp_path / "pools.txt").write_text('1,2,3 8,1,0 4,0,2\n"1";"2";"3 8";1;0 4;0;2\n;;;\n')
+    plain, saved = GAME.load_all(path, Reading())
+    assert essence(plain) == essence(saved)

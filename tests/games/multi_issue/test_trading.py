@@ -7,7 +7,7 @@ from itertools import islice
 from statistics import fmean
 
 import pytest
-from agendas import CAMP, CONTRACT, CONTRACT_FILE
+from agendas import CAMP, CONTRACT, CONTRACT_FILE, CONTRACT_ROW
 from models import log
 from support import lines
 
@@ -176,3 +176,22 @@ def test_a_coached_run_resumes_exactly_and_its_coach_can_play(make_trainer, scen
     assert evaluate(coach, "scripted", output_dir=tmp_path / "coach", **ON_CASINO)["metrics"]["reward"]["mean"] > 0.3
     with pytest.raises(InputError, match="not as a run saves it"):
         evaluate(coach, "scripted", "demo", output_dir=tmp_path / "price")
+
+
+def test_a_model_that_cannot_name_the_issues_is_stopped_and_sent_to_the_warm_start(make_trainer, monkeypatch):
+    monkeypatch.setattr("negotiation_trl.training.callbacks.futility.CHECK_EVERY", 8)
+    settings = {"game": "multi_issue", "opponent": "scripted", "sdpo_lambda": 1, "sdpo_lambda_final": 1}
+    rows = load_catalog([CONTRACT_ROW], game="multi_issue")["train"]
+    trainer = make_trainer("tiny-trader", train_dataset=rows, max_steps=5, max_turns=1, **settings)
+    trainer.train()
+    last = log(trainer, "health")[-1]
+    assert (last["step"], last["level"]) == (3, "stop")
+    assert "`warm_start_steps`" in last["message"]
+
+
+@pytest.mark.slow
+def test_the_recipe_beats_its_warm_start_and_the_even_splitter_even_in_half_its_steps(recipe, tmp_path):
+    recipe("--config multi_issue --max_steps 40 --num_generations_eval 1 --validation_size 200 --output_dir run")
+    before, after = (each["eval_reward"] for each in lines(tmp_path / "run" / "eval_metrics.jsonl"))
+    even = fmean(each["reward"] for each in lines(tmp_path / "run" / "baselines.jsonl") if "even" in each["player"])
+    assert after > max(before + 0.1, even)
