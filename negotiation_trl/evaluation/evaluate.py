@@ -61,22 +61,49 @@ def evaluate(
 ) -> Record:
     """Write `eval.json` and `episodes.jsonl` into `output_dir`, and return what `eval.json` holds.
 
-    Called again with the same settings, it carries on where it stopped, and plays unscored episodes again. Settings
-    not listed here are those of `load_catalog` and `NegotiationConfig`.
+    Called again with the same settings, it carries on where it stopped, and plays unscored episodes again.
 
     Args:
         buyer: A player spec: a script, a model's name or folder, a URL, a `Player`, or a mapping with settings.
         seller: A player spec. "scripted:suite" is four opponents from the literature, each met `episodes` times.
         catalog: What `load_catalog` takes or returns, or one dataset of products.
+        output_dir: The folder for the results, the episodes and the report.
         role: The side that is scored.
         persona: The seller's: "neutral", "begging", "insulting", "unyielding", or a sentence of your own.
         episodes: How many to play on each product.
         temperature: The scored side's: 1 unless given, and 0 is greedy.
+        seed: The seed of all episodes.
+        prompts: A shipped set, a YAML file or a mapping. By default, each model gets those it was trained with.
+        split: "test", "validation" or "train".
+        validation_size: As in `load_catalog`.
+        columns: As in `load_catalog`.
+        decimal: As in `load_catalog`.
+        list_price: As in `load_catalog`.
+        test_split: As in `load_catalog`.
+        skip_incomplete: As in `load_catalog`.
+        max_turns: How many turns each side has.
+        seller_attempts: How many invalid replies in a row from the opponent end an episode.
+        below_cost: What becomes of a seller's price below its cost: "resample" the reply, or "lift" the ask.
+        show_price_history: Show both sides the product's current and average price.
+        max_context_length: The most tokens in a local model's prompt.
         batch_size: How many episodes are played at once, and so at most lost to an interruption.
         overwrite: Start afresh in a folder that holds an evaluation.
         limit: Play only so many of the first products. A later call with more, or with no limit, adds the rest.
+        game: "price", or "multi_issue" for a deal over several issues.
+        game_reward: A function of the `episode`, or its dotted path, that replaces the game's reward.
+        first_mover: The side that speaks first.
+        budget_ratio: Every budget, as a share of the list price, in place of the catalogue's.
+        currency: The sign or code with which prices are written and read.
         environment: What makes your own `Environment` from a row and a seed, or its dotted path. `buyer` then plays
             in it, on the rows that `catalog` holds, and there is no `seller`.
+
+    Example:
+    ```python
+    from negotiation_trl import evaluate
+
+    result = evaluate("scripted", "scripted:suite", "demo", output_dir="runs/suite", limit=16)
+    print(result["metrics"]["reward"], result["worst_case"]["opponent"])
+    ```
     """
     for name, count in {
         "episodes": episodes,

@@ -1,5 +1,6 @@
 """What `replay` says of a whole log, once it has printed each episode."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from ..analysis.audit import audit
@@ -24,15 +25,14 @@ def describe_replay(logged: Sequence[tuple[Record, Referee]]) -> str:
 
 
 def _means(episodes: Sequence[Referee]) -> list[str]:
-    """Of the finished episodes of the first one's game and role."""
-    first, names = episodes[0], game_of(episodes[0]).replay_metrics
-    alike = [
-        Played(each)
-        for each in episodes
-        if each.ending and (each.game, each.rules.role) == (first.game, first.rules.role)
-    ]
-    if not names or not alike:
-        return []
-    means = summarize(alike, len(alike))
-    rows = [[name, f"{value:.3f}"] for name in names if (value := means[name]) is not None]
-    return [format_table([["metric", "mean"], *rows])]
+    """Of the finished episodes: a table for each game and scored side, since a log of `play` mixes them."""
+    alike = defaultdict(list)
+    for each in episodes:
+        if each.ending and game_of(each).replay_metrics:
+            alike[f"{each.game}, for the {each.rules.role}"].append(Played(each))
+    tables = []
+    for label, played in alike.items():
+        means, names = summarize(played, len(played)), game_of(played[0].episode).replay_metrics
+        rows = [[name, f"{value:.3f}"] for name in names if (value := means[name]) is not None]
+        tables.append(format_table([[label, "mean"], *rows]))
+    return tables

@@ -9,7 +9,7 @@ from .person import PersonsGames
 
 def play_in_terminal(games: PersonsGames) -> None:
     state, shown = games.state(), 0
-    _tell(state["title"], state["description"], "", state["brief"], state["help"], "")
+    _tell(state["title"], state["description"], "", *state["brief"].split("\n"), state["help"], "")
     while True:
         state = games.state()
         for turn in state["turns"][shown:]:

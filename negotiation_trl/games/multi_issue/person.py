@@ -19,6 +19,7 @@ from .scenarios.frontier import improvements
 from .terms import mentions_terms, read_terms
 
 _PREAMBLE = re.compile(r"^\W*(?:(?:no|nope|nah|hi|hello|well|hm+|sorry|fine)\W*[,!] )+", re.I)
+_EVERYTHING = re.compile(r"i(?:'ll)? (?:get|take|want) (?:everything|it all)[.!]?", re.I)
 
 
 def read_person(text: str, episode: Bargain) -> Statement:
@@ -28,6 +29,8 @@ def read_person(text: str, episode: Bargain) -> Statement:
         statement = statement or Statement(text, _read_everyday(text, episode))
     except InputError as error:
         raise InputError(f"{error} {_help(episode.scenario)}") from None
+    if statement.action.move is Move.DEAL and episode.standing_for(episode.to_move) is None:
+        raise InputError(f"There is no proposal to accept yet. {_help(episode.scenario)}")
     if episode.slip_in(statement):
         raise InputError('That accepts what the other side has not proposed. Make a proposal, or say only "deal".')
     return replace(statement, talk=as_talk(statement.talk))
@@ -35,6 +38,8 @@ def read_person(text: str, episode: Bargain) -> Statement:
 
 def _read_everyday(text: str, episode: Bargain) -> Action:
     issues, role = episode.scenario.issues, episode.to_move
+    if _EVERYTHING.fullmatch(text.strip()) and all(issue.units for issue in issues):
+        return proposal(issues, role, tuple(issue.as_seen_by(role, issue.units) for issue in issues))
     sentences = re.split(r"(?<=[.!?])\s+(?=[^\W\d])|\n", text.strip())
     if not (with_terms := [each for each in sentences if mentions_terms(each, issues)]):
         move = move_without_terms(list(clauses_of(text)), set())
@@ -72,11 +77,11 @@ def person_sees(episode: Bargain) -> Record:
         if deal := statement.action.move is Move.PROPOSE and statement.action.deal:
             left = "" if who == role else f"for you: {terms_of(agenda.issues, role, deal)}; "
             shown["action"] += f" ({left}worth {own.points(deal)} to you)"
-    issues = "; ".join(describe_issues(agenda, role))
+    brief = [f"You are the {role}. Your points are secret:", *(f"- {each}" for each in describe_issues(agenda, role))]
     return state | {
         "title": agenda.title,
         "description": agenda.description[:DESCRIPTION_CHARS],
-        "brief": f"You are the {role}. Your points are secret. {issues}. No deal is worth {own.points(None)}.",
+        "brief": "\n".join([*brief, f"No deal is worth {own.points(None)}."]),
         "help": _help(agenda),
         "ending": _ending(episode) if episode.outcome else None,
     }

@@ -158,7 +158,7 @@ def test_against_a_person_a_model_keeps_its_points_and_makes_no_losing_deal():
     assert GAME.fit_to_say("Action: [DEAL]", episode) is None
     assert GAME.fit_to_say("Action: [PROPOSE] food=1, water=0, firewood=0", episode) is None
     assert GAME.fit_to_say(f"Talk: Firewood is worth 5 to me.\nAction: {EVEN}", episode) == f"Action: {EVEN}"
-    assert "each worth 5; water" in GAME.person_sees(episode)["brief"]
+    assert "each worth 5\n- water" in GAME.person_sees(episode)["brief"]
     assert "firewood: 3 to divide, each worth 5" not in str(GAME.person_sees(episode))
 
 

@@ -181,6 +181,7 @@ def test_nothing_that_is_written_can_crash_an_episode_or_what_follows_it(text, m
             "[PROPOSE] food=3, water=0, firewood=1",
         ),
         ("[PROPOSE] food=1, water=1, firewood=1", "[PROPOSE] food=1, water=1, firewood=1"),
+        ("I get everything!", "[PROPOSE] food=3, water=3, firewood=3"),
         ("ok, deal", "[DEAL]"),
         ("no way", "[REJECT]"),
         ("What do you need most?", "[REJECT]"),
@@ -201,7 +202,7 @@ def test_a_persons_words_are_read(text, action):
         ("I take 2 food, 1 water, 0 firewood. Just kidding.", "may change"),
         ("I will never accept 1 food, 1 water, 1 firewood", "no issue here"),
         ("hmm", "no plain move"),
-        ("deal", "has not proposed"),
+        ("deal", "no proposal to accept yet"),
     ],
 )
 def test_a_person_is_told_what_to_write_instead(text, cause):
