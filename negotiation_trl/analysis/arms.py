@@ -74,7 +74,7 @@ class Arm:
             tally = folder.results[dataset].tally
             by_seed[seed] = by_seed[seed] + tally if seed in by_seed else tally
         if worst := self.worst_opponent(dataset):
-            return [tally.with_copy(WORST_CASE, of=reward_against(worst), at=1) for tally in by_seed.values()]
+            return [tally.with_metric(WORST_CASE, tally, of=reward_against(worst)) for tally in by_seed.values()]
         return list(by_seed.values())
 
     def worst_opponent(self, dataset: str | None) -> str | None:

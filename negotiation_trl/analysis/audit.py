@@ -7,6 +7,7 @@ from ..games.game import Referee
 from ..games.registry import game_of
 
 EXAMPLES = 3
+Passages = dict[str, str | None]  # for each check, the first that it finds in an episode
 
 
 class Example(TypedDict):
@@ -21,14 +22,18 @@ class Finding(TypedDict):
 
 
 def audit(episodes: Sequence[Referee]) -> dict[str, Finding]:
-    """For each check, the share of episodes in which it found something."""
+    return findings_in(list(map(passages_of, episodes)))
+
+
+def passages_of(episode: Referee) -> Passages:
+    return {name: next(check(episode), None) for name, check in game_of(episode).audit_checks().items()}
+
+
+def findings_in(episodes: Sequence[Passages]) -> dict[str, Finding]:
+    """For each check, the share of episodes in which it found something. A log of `play` may hold several games."""
     findings: dict[str, Finding] = {}
-    checks = [game_of(each).audit_checks() for each in episodes]  # a log of `play` may hold several games
-    for name in dict.fromkeys(name for own in checks for name in own):
-        passages = (
-            next(own[name](each), None) if name in own else None for each, own in zip(episodes, checks, strict=True)
-        )
-        found = [(number, text) for number, text in enumerate(passages, 1) if text]
+    for name in dict.fromkeys(name for passages in episodes for name in passages):
+        found = [(number, text) for number, passages in enumerate(episodes, 1) if (text := passages.get(name))]
         examples: list[Example] = [{"episode": number, "text": text[:200]} for number, text in found[:EXAMPLES]]
         findings[name] = {"count": len(found), "rate": len(found) / len(episodes), "examples": examples}
     return findings

@@ -56,12 +56,12 @@ class Tally:
     def subset(self, products: Sequence[int]) -> "Tally":
         return replace(self, sums=self.sums[list(products)], counts=self.counts[list(products)])
 
-    def with_copy(self, name: str, of: str, at: int) -> "Tally":
-        """With one of its metrics again, under another name."""
-        columns = list(range(len(self.names)))
-        columns.insert(at, self.names.index(of))
-        names = [*self.names[:at], name, *self.names[at:]]
-        return replace(self, names=names, sums=self.sums[:, columns], counts=self.counts[:, columns])
+    def with_metric(self, name: str, source: "Tally", of: str = "reward") -> "Tally":
+        """With one of `source`'s metrics under this name, in second place, next to the reward."""
+        column = source.names.index(of)
+        sums = np.insert(self.sums, 1, source.sums[:, column], axis=1)
+        counts = np.insert(self.counts, 1, source.counts[:, column], axis=1)
+        return replace(self, names=[self.names[0], name, *self.names[1:]], sums=sums, counts=counts)
 
     def means(self) -> dict[str, float | None]:
         values = self.estimate(np.ones(len(self.sums))).tolist()

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 
 from ..errors import InputError
 from ..formats import EPISODES, STATUS, Record
@@ -15,6 +16,7 @@ from .logs import Group, by_evaluation
 from .metrics import Measured, Played, in_groups, measured, read_measured
 from .settings import ROW, Origin, differences, scored_role, unit_of
 
+GAIN = "reward/gain"
 _OWN_WEIGHTS = re.compile(r"\b(initial|snapshot)\b")  # among a run's opponents
 _START = re.compile(r"model_name_or_path|model_revision|warm_start_\w+")
 _OWN_TASK = ["task", "environment", "reward_funcs", "reward_weights", "max_turns"]
@@ -96,10 +98,22 @@ def read_run(path: Path, name: str, run: Record, held_out: Sequence[Group]) -> F
     for dataset, by_step in by_evaluation(held_out).items():
         groups = by_step[max(by_step)]
         read = _in_a_game if isinstance(next(groups[0].read(measured)), Played) else _in_an_environment
-        results[dataset] = read(groups, run, origin.settings["training"])
+        result = read(groups, run, origin.settings["training"])
+        gains = _gains(by_step.get(0, []), groups)
+        results[dataset] = replace(result, tally=result.tally.with_metric(GAIN, gains))
     # A run that a callback stopped has reached its result, and to leave it out would flatter its recipe.
     has_ended = status.get("state", "finished") == "finished" or status.get("cause") in ("health", "script")
     return Folder(name, origin, results, has_ended)
+
+
+def _gains(before: Sequence[Group], after: Sequence[Group]) -> Tally:
+    """Each product's mean reward, less what it was before training. Empty unless both were played."""
+    gains: list[float | None] = [None] * len(after)
+    if before is not after and len(before) == len(after):
+        for index, pair in enumerate(zip(before, after, strict=True)):
+            old, new = ([reward for reward in group.rewards if reward is not None] for group in pair)
+            gains[index] = fmean(new) - fmean(old) if old and new else None
+    return Tally.of_rewards([[gain] for gain in gains])
 
 
 def _in_an_environment(groups: Sequence[Group], run: Record, settings: Record) -> Result:

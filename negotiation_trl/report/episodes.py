@@ -47,7 +47,8 @@ class EpisodeSample:
                 break
         self._kept = kept
         # Games of a person have no step, and numbers that fall.
-        return [chosen[group] for group in sorted(chosen, key=lambda group: (-(group.step or 0), group.number))]
+        in_order = sorted(chosen, key=lambda group: (-(group.step or 0), group.dataset or "", group.number))
+        return [chosen[group] for group in in_order]
 
 
 def _show_group(group: Group, gaps: Gaps) -> _Shown:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..analysis.results import Folder
 from ..errors import InputError
 from ..files import write_text
 from ..formats import Record
@@ -30,7 +31,8 @@ class Report:
         self._charts = chart_library()
         self._room = MOST_BYTES - _FOR_THE_PAGE - len(self._charts.encode())
         self._compared: Record | None = None
-        self._compared_at: list[int] = []
+        self._folders: dict[Run, Folder | None] = {}
+        self._times_read: dict[Run, int] = {}  # when each was last taken into the comparison
 
     def data(self) -> Record:
         runs = [run.describe(self._room // len(self._runs)) for run in self._runs]
@@ -38,10 +40,10 @@ class Report:
 
     def _comparison(self) -> Record | None:
         """Worked out again only when a folder has changed."""
-        times_read = [run.times_read for run in self._runs]
-        if times_read != self._compared_at:
-            folders = [folder for run in self._runs if (folder := run.to_compare())]
-            self._compared, self._compared_at = describe_arms(folders), times_read
+        if changed := [run for run in self._runs if self._times_read.get(run) != run.times_read]:
+            self._folders |= {run: run.to_compare() for run in changed}
+            self._compared = describe_arms([folder for folder in self._folders.values() if folder])
+            self._times_read |= {run: run.times_read for run in changed}
         return self._compared
 
     def html(self, live: Record | None = None) -> str:

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..analysis.audit import audit
 from ..analysis.logs import EpisodeIndex, Group, by_evaluation
-from ..analysis.metrics import Measured, Played, measured
 from ..analysis.results import Folder, read_evaluation, read_run
 from ..analysis.settings import Origin, describe_match, describe_player, scored_role
 from ..errors import InputError
@@ -26,10 +24,10 @@ from ..games.rules import OTHER
 from ..web.pages import embedded
 from .curves import curves
 from .episodes import EpisodeSample
+from .recent_audit import RecentAudit
 from .rewards import held_out_results, played_results, suite_bars
 from .status import run_status
 
-AUDITED = 2000  # episodes
 MOST_ALERTS = 50
 
 
@@ -42,7 +40,7 @@ class Run:
         self.path, self._name = folder, name
         self._played = EpisodeIndex(folder, "episodes*.jsonl")
         self._held_out = EpisodeIndex(folder, "eval_episodes*.jsonl")
-        self._sample = EpisodeSample()
+        self._sample, self._audit = EpisodeSample(), RecentAudit()
         self._files: dict[str, tuple[int, int]] | None = None
         self._about: Record = {}
         self.times_read = 0
@@ -96,11 +94,11 @@ class Run:
         latest = [group for by_step in by_evaluation(held_out).values() for group in by_step[max(by_step)]]
         return {
             "kind": "training",
-            "subject": Path(settings.get("model") or "").name,
+            "subject": Path(settings.get("recipe", {}).get("model_name_or_path") or settings.get("model") or "").name,
             "opponent": settings.get("opponent"),
             "results": held_out_results(self.path, held_out),
             "alerts": list(ALERTS.read(self.path))[-MOST_ALERTS:],
-            **_audit(latest or played),
+            **self._audit.of(latest or played),
             "curves": curves(METRICS.read(self.path)),
             "held_out_curves": curves(EVAL_METRICS.read(self.path), "eval_"),
         }
@@ -112,8 +110,11 @@ class Run:
             "kind": "evaluation" if stored else "episodes",
             "results": played_results(self.path, played),
             "alerts": [],
-            **({"audit": stored["audit"], "audited": stored["episodes"]} if stored.get("audit") else _audit(played)),
         }
+        if stored.get("audit"):
+            about |= {"audit": stored["audit"], "audited": stored["episodes"]}
+        else:
+            about |= self._audit.of(played)
         if not (settings := stored.get("settings")):
             return about
         return about | {
@@ -128,18 +129,3 @@ class Run:
                 "unit": "episodes",
             },
         }
-
-
-def _audit(groups: Sequence[Group]) -> Record:
-    """Of the latest episodes. Those of a user's environment have no audit."""
-    logged: list[Measured] = []
-    for group in reversed(groups):
-        if len(logged) >= AUDITED:
-            break
-        logged[:0] = group.read(measured)
-    episodes, findings = [each.episode for each in logged if isinstance(each, Played)], {}
-    games = {episode.game for episode in episodes}
-    for game in sorted(games):
-        found = audit([episode for episode in episodes if episode.game == game])
-        findings |= {f"{name} ({game})" if len(games) > 1 else name: finding for name, finding in found.items()}
-    return {"audit": findings, "audited": len(episodes)}

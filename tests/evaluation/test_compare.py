@@ -100,6 +100,13 @@ def test_one_recipe_alone_gets_its_interval(tmp_path, capsys):
     )  # hypot(0.1, 4.303 × 0.058)
 
 
+def test_an_arms_gain_is_paired_within_each_seed(tmp_path):
+    folders = [make_seed(tmp_path / f"a{seed}", seed, [seed / 10 + 0.25] * 2, start=seed / 10) for seed in (1, 2, 3)]
+    (arm,) = compare(folders).arms
+    assert list(arm.metrics["reward/gain"].values()) == pytest.approx([0.25] * 3)
+    assert arm.metrics["reward"]["high"] > 0.45 + 0.2
+
+
 def test_a_seed_is_not_counted_twice(tmp_path):
     first, second, *_ = make_two_arms(tmp_path)
     comparison = compare([first, second, shutil.copytree(first, tmp_path / "copy")])

@@ -46,14 +46,14 @@ def set_status(folder, step, state="running", ago=0, **more):
     write_json(folder / "status.json", status | {"time": time.time() - ago} | more)
 
 
-def make_seed(folder, seed, rewards, step=9, state="finished", **config):
-    """A run whose held-out reward on each product goes from 0 to the one given."""
+def make_seed(folder, seed, rewards, step=9, state="finished", start=0, **config):
+    """A run whose held-out reward on each product goes from `start` to the one given."""
     folder.mkdir(parents=True)
     config = {"seed": seed, "output_dir": str(folder), "learning_rate": 0.001, "opponent": "scripted"} | config
     run = {"format_version": 1, "versions": {}, "model": "tiny", "task": "bargaining", "opponent": "scripted"}
     write_json(folder / "run.json", run | {"config": config})
     set_status(folder, step, state)
-    for at, held_out in {0: [0] * len(rewards), step: rewards}.items():
+    for at, held_out in {0: [start] * len(rewards), step: rewards}.items():
         # The lamp's budget is $80 and its cost $40.
         deals = [deal_at(80 - 40 * each, replace(LAMP, codename=f"lamp_{n}")) for n, each in enumerate(held_out)]
         records = [to_record(deal, step=at, dataset="eval", group=n) for n, deal in enumerate(deals)]

@@ -68,6 +68,7 @@ def test_a_page_is_sent_only_what_is_new_and_always_ends_up_with_the_whole(tmp_p
     log_step(folder, 4, groups=1, title="Played again")
     assert poll() < whole / 20
     assert page["data"]["runs"][0]["groups"][0]["episodes"][0]["title"] == "Played again"
+    assert page["data"] == json.loads(report_routes([folder])["GET", "/report.json"]({}))  # which has kept nothing
     assert poll(report_routes([folder])) > whole  # from a server that was started again
 
 

@@ -90,7 +90,7 @@ function turnView(turn, { label = turn.who, ended = false } = {}) {
     turn.thought && el("div.thought.text", turn.thought),
     turn.said && el("div.text", turn.said),
     turn.action && el("div.action", turn.action),
-    turn.points && el("div.who", `worth ${turn.points[0]} to the buyer and ${turn.points[1]} to the seller`),
+    turn.points && el("div.who", `points: buyer ${turn.points[0]}, seller ${turn.points[1]}`),
     turn.invalid && el("div.broke", ended ? "This ended the episode: " : "Discarded: ", turn.broke.replace(/\.?$/, ".")),
     turn.coach && el("div.coach.text", `The coach: this lost about ${figure(turn.coach.regret, 2)}. ${turn.coach.advice}`),
   );

@@ -7,6 +7,7 @@ const unbroken = (text) => el("span.unbroken", text);
 const STATES = { not_begun: "waiting for the run to begin", waiting: "waiting for a server", silent: "died" };
 const NOTHING_HELD_OUT = "Nothing held out has been played so far. That takes an eval_dataset, and eval_on_start for a comparison. " +
   "negotiation-trl eval can evaluate a saved model.";
+const NO_SCRIPT = " No script was played against this opponent: evaluate one, and report both folders.";
 const TROUBLES = ["waiting", "stopped", "failed", "silent"];
 
 function statusLine({ state, done, total, unit, left }) {
@@ -41,6 +42,12 @@ function verdict(run, { gain, bars: [first] }) {
   return [`${answer}: held-out reward changed by `, unbroken(signed(gain))];
 }
 
+function aboutIntervals(run, { groups }) {
+  if (groups < 2) return "There is too little here for an interval.";
+  if (run.kind === "episodes") return `Intervals resample the ${groups} games or groups.`;
+  return `Intervals resample the ${groups} groups of episodes, and say nothing of other training seeds.`;
+}
+
 function suiteView(bars, range) {
   const worst = bars.find((bar) => bar.kind === "worst");
   return [
@@ -61,9 +68,7 @@ function verdictCard(run, range) {
       el("p.verdict", run.results.length > 1 && `${result.dataset}: `, verdict(run, result)),
       resultChart(result.bars, range),
       result.bars.map((bar) => bar.unscored > 0 && el("p.notice", `${bar.label}: ${bar.unscored} unscored episodes are left out.`)),
-      el("p.muted", `Intervals resample the ${result.groups} ${run.kind === "episodes" ? "games or groups" : "groups of episodes"}`,
-        run.kind === "episodes" ? "." : ", and say nothing of other training seeds.",
-        run.audited > 0 && run.kind !== "episodes" && !hasScripts && " No script was played against this opponent: evaluate one, and report both folders."),
+      el("p.muted", aboutIntervals(run, result), run.audited > 0 && run.kind !== "episodes" && !hasScripts && NO_SCRIPT),
     ]),
     run.suite?.length > 0 && suiteView(run.suite, range),
     run.metrics && allMetrics(["Metric", "Mean [95% interval]"], [run.metrics], (metric) => [interval(run.metrics[metric])]),
@@ -110,6 +115,8 @@ function differencesCard(baseline, others, named) {
     named && baseline.dataset && el("h3", baseline.dataset),
     others.length ? others.map(difference) : el("p.verdict", `${baseline.name}: reward ${interval(baseline.metrics.reward)}`),
     resultChart(bars, rangeOf(bars)),
+    arms.filter((arm) => arm.metrics["reward/gain"]?.mean != null)
+      .map((arm) => el("p", `Training changed the reward of ${arm.name} by `, unbroken(signed(arm.metrics["reward/gain"])), ".")),
     el("p.muted", `Intervals cover ${over}.`, others.length > 0 && ` Differences are paired by ${baseline.unit}.`),
     allMetrics(header, arms.map((arm) => arm.metrics), cellsOf),
   ));
@@ -126,7 +133,7 @@ function comparisonCards({ arms, results, settings, notes }) {
     el(
       "article.card.settings",
       el("h3", "The settings that differ"),
-      settings.length ? table(["Setting", ...arms.map((arm) => arm.name)], settings) : el("p", "None that these folders have in common, the seed aside."),
+      settings.length ? table(["Setting", ...arms.map((arm) => arm.name)], settings) : el("p", "None, apart from the seed."),
       baselines.filter((arm) => arm.obstacle).map((arm) => el("p.notice",
         `${arm.name} is not compared with ${firstOf(arm).name}, because ${arm.obstacle}. Evaluate both with the same settings to compare them.`)),
       mixed && el("p.notice", "Training runs are not compared with evaluations. Evaluate the runs' models with the same settings to compare them."),
