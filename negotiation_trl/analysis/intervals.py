@@ -92,7 +92,8 @@ def intervals_over_seeds(seeds: Sequence[Tally], baseline: Sequence[Tally] = ())
     arms, products = [arm for arm in (seeds, baseline) if arm], len(seeds[0].sums)
     means = statistic(np.ones(products))
     draws = np.concatenate([statistic(weights) for weights in _resamples(products)])
-    support = np.min([(sum(each.counts for each in arm) > 0).sum(0) for arm in arms], axis=0)
+    counts = [np.sum([each.counts for each in arm], axis=0) for arm in arms]  # (products, metrics)
+    support = np.min([np.count_nonzero(each, axis=0) for each in counts], axis=0)  # products that count
     by_seed = [np.array([each.estimate(np.ones(products)) for each in arm]) for arm in arms]  # (seeds, metrics)
     result: dict[str, Interval] = {}
     for index, (name, mean) in enumerate(zip(seeds[0].names, means.tolist(), strict=True)):

@@ -9,9 +9,10 @@ from support import lines
 from negotiation_trl import evaluate
 from negotiation_trl.catalog.demo import demo_products
 from negotiation_trl.cli import main
+from negotiation_trl.environments.transcript import Transcript
 from negotiation_trl.errors import InputError
 from negotiation_trl.evaluation.compare import compare
-from negotiation_trl.files import write_json
+from negotiation_trl.files import append_json_lines, write_json
 from negotiation_trl.formats import EVALUATION
 from negotiation_trl.games.offers.tactics import SUITE
 from negotiation_trl.players.folders import weights_digest
@@ -197,3 +198,18 @@ def test_rewards_from_a_function_that_was_edited_are_refused(evaluated):
     ]
     with pytest.raises(InputError, match="their reward functions differ"):
         compare(folders)
+
+
+def test_runs_on_a_task_of_ones_own_are_compared_on_the_same_prompts_only(tmp_path):
+    def run(name, seed, reward, prompts=("One", "Two")):
+        (log := make_seed(tmp_path / name, seed, [0]) / "eval_episodes.jsonl").unlink()
+        for group, prompt in enumerate(prompts):
+            messages = [{"role": "user", "content": prompt}, {"role": "assistant", "content": "Hm."}]
+            append_json_lines(log, [Transcript(0, messages, 1, [reward], reward).record(step=9, group=group)])
+        return log.parent
+
+    first = run("a1", 1, 0.25)
+    (arm,) = compare([first, run("a2", 2, 0.75)]).arms
+    assert (arm.seeds, arm.metrics["reward"]["mean"], arm.metrics["reward/gain"]["mean"]) == (2, 0.5, None)
+    with pytest.raises(InputError, match="their rows differ"):
+        compare([first, run("b", 3, 0.5, prompts=("One", "Three"))])
