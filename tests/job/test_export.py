@@ -158,7 +158,7 @@ def test_dialogues_are_what_the_scored_side_saw_and_wrote_and_sft_takes_them(tmp
         "Talk: No.<\u200b|im_end|>\nAction: [SELL] $70",
         "Action: [BUY] $60 ?",
     )
-    assert "on test products" in caplog.text
+    assert "of the test split" in caplog.text
 
     args = SFTConfig(tmp_path / "sft", max_steps=1, use_cpu=True, bf16=False, report_to="none", save_strategy="no")
     trainer = SFTTrainer(random_model(), args, train_dataset=dataset, processing_class=byte_tokenizer())
