@@ -30,7 +30,7 @@ class Member:
 
 def parse_pool(given: object) -> list[Member]:
     """From one spec, or from a list of specs that may each add a `weight`, a `cost` and a `label`."""
-    given = list(SUITE) if given == WHOLE_SUITE else from_flag(given)
+    given = [given] if given == WHOLE_SUITE else from_flag(given)
     if not isinstance(given, list | tuple):
         spec = PlayerSpec.parse(given)
         return [Member(spec, _label(spec))]
@@ -39,8 +39,9 @@ def parse_pool(given: object) -> list[Member]:
         with located(f"entry {number}"):
             settings = dict(each) if isinstance(each, Mapping) else {"name": each}
             own = {key: settings.pop(key) for key in _POOL_KEYS if key in settings}
-            spec = PlayerSpec.parse(settings)
-            members.append(Member(spec, own.pop("label", _label(spec)), **own))
+            for name in SUITE if settings.get("name") == WHOLE_SUITE else [settings.get("name")]:
+                spec = PlayerSpec.parse(settings | {"name": name})
+                members.append(Member(spec, **{"label": _label(spec), **own}))
     if not members:
         raise InputError("the list is empty. Name at least one player.")
     if repeated := [label for label, count in Counter(each.label for each in members).items() if count > 1]:

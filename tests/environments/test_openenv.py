@@ -156,3 +156,11 @@ def test_the_questioner_example_trains_an_adapter(tmp_path):
     assert result.returncode == 0, result.stderr[-4000:]
     assert (tmp_path / "adapter_model.safetensors").exists()
     assert [line["step"] for line in lines(tmp_path / "eval_metrics.jsonl")] == [0, 1]
+
+
+def test_the_multi_issue_game_is_served_too():
+    with serving(*SERVE, "--game", "multi_issue", "--seller", "scripted") as server, session(server.url) as played:
+        assert "[PROPOSE] food=COUNT" in str(played.reset(codename="casino_1", seed=0).observation["messages"])
+        last = played.step({"text": "Action: [PROPOSE] food=0, water=0, firewood=0"})
+    assert (last.done, last.observation["episode"]["points"]) == (True, [0, 36])
+    assert last.reward == pytest.approx(-5 / 31)

@@ -91,16 +91,8 @@ def test_the_suite_gives_each_opponents_result_their_mean_and_the_worst(game, ro
 
 
 def test_the_command_shows_the_worst_case(tmp_path, capsys):
-    main(
-        [
-            "eval",
-            "--buyer=scripted",
-            "--seller=scripted:suite",
-            "--catalog=demo",
-            "--limit=4",
-            f"--output-dir={tmp_path}",
-        ]
-    )
+    flags = ["--buyer=scripted", "--seller=scripted:suite", "--catalog=demo", "--limit=4"]
+    main(["eval", *flags, f"--output-dir={tmp_path}"])
     shown = capsys.readouterr().out
     assert all(name in shown for name in SUITE)
     assert "worst case" in shown.lower()
@@ -119,3 +111,5 @@ def test_what_a_formula_cannot_honour_is_refused(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             evaluate(buyer, seller, "demo", output_dir=tmp_path, **settings)
+    pool = NegotiationConfig(tmp_path, opponent=["scripted", {"name": "scripted:suite", "weight": 0.25}]).pool
+    assert {each.label: each.weight for each in pool} == {"scripted": 1} | dict.fromkeys(SUITE, 0.25)
