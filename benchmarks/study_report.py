@@ -118,7 +118,7 @@ def _plot(path: Path, starts: dict[str, Record], tested: dict[str, Arms]) -> Non
     rows = figure.subplots(len(starts), 2, sharey=True, squeeze=False)
     for panels, (seller, start) in zip(rows, starts.items(), strict=True):
         for panel, unit in zip(panels, ("episodes", "seconds"), strict=True):
-            for (arm, runs), marker in zip(tested[seller].items(), "os^vD", strict=False):
+            for (arm, runs), marker in zip(tested[seller].items(), "os^vDP", strict=False):
                 costs, rewards = curves(start, runs, unit).mean(0), curves(start, runs, "reward")
                 (line,) = panel.plot(costs, rewards.mean(0), marker=marker, label=arm)
                 panel.fill_between(costs, rewards.min(0), rewards.max(0), color=line.get_color(), alpha=0.12, lw=0)
