@@ -159,13 +159,8 @@ def test_a_model_or_a_dataset_for_the_other_game_is_pointed_out(make_trainer, sc
 @pytest.mark.slow
 def test_a_coached_run_resumes_exactly_and_its_coach_can_play(make_trainer, scenarios, tmp_path):
     settings = {"game": "multi_issue", "train_dataset": scenarios["train"], "opponent": "scripted", "feedback": "coach"}
-    settings |= {
-        "per_device_train_batch_size": 48,
-        "max_turns": 6,
-        "max_steps": 3,
-        "save_strategy": "steps",
-        "save_steps": 2,
-    }
+    settings |= {"per_device_train_batch_size": 48, "max_turns": 6, "max_steps": 3}
+    settings |= {"save_strategy": "steps", "save_steps": 2}
     whole = make_trainer("tiny-trader", **settings)
     whole.train()
     resumed = make_trainer("tiny-trader", **settings)
@@ -173,7 +168,8 @@ def test_a_coached_run_resumes_exactly_and_its_coach_can_play(make_trainer, scen
     assert log(resumed, "episodes")[-48:] == log(whole, "episodes")[-48:]
     assert any(any(each["coach"]) for each in log(whole, "episodes")[-48:])
     coach = f"coach:{whole.args.output_dir}/checkpoint-2"
-    assert evaluate(coach, "scripted", output_dir=tmp_path / "coach", **ON_CASINO)["metrics"]["reward"]["mean"] > 0.3
+    played = evaluate(coach, "scripted", output_dir=tmp_path / "coach", **ON_CASINO | {"episodes": 32})
+    assert played["metrics"]["reward"]["mean"] > fmean(each["reward"] for each in log(whole, "episodes")) + 0.1
     with pytest.raises(InputError, match="not as a run saves it"):
         evaluate(coach, "scripted", "demo", output_dir=tmp_path / "price")
 
