@@ -120,3 +120,11 @@ def test_a_later_format_is_refused_with_a_message(stored, capsys, monkeypatch, f
     with pytest.raises(SystemExit, match="2"):
         main(command.split())
     assert "Upgrade the package" in capsys.readouterr().err
+
+
+def test_stored_multi_issue_episodes_keep_their_verdicts(capsys):
+    path = DATA / "multi_issue_episodes.jsonl"  # as runs wrote them; never edit it
+    main(["replay", str(path), "--json"])
+    keys = ["outcome", "deal", "points", "pareto_optimal", "reward"]
+    replayed = map(json.loads, capsys.readouterr().out.splitlines())
+    assert [[each[key] for key in keys] for each in replayed] == [[each[key] for key in keys] for each in lines(path)]
