@@ -3,9 +3,9 @@ model_name_or_path: tiny-coachable
 catalog: demo
 opponent: scripted
 
-max_steps: 6 # the coach has taught most of what it knows by then
+max_steps: 4 # the coach has taught most of what it knows by then
 num_generations: 4
-per_device_train_batch_size: 32 # 8 products a step
+per_device_train_batch_size: 128 # 32 products a step, so that the coach has seen enough after the first
 max_completion_length: 32
 learning_rate: 2.0e-4
 adam_beta1: 0.6
@@ -14,8 +14,6 @@ scale_rewards: none
 feedback: coach
 teacher_model_kind: base
 teacher_guard: false # it judges by whole episodes, and would turn down advice that is right for a turn
-distillation_mode: topk_logits
-distillation_alpha: 0.0 # forward KL, which moves the buyer toward the advice
 sdpo_lambda: 0.5
 sdpo_lambda_final: 0.5
 
