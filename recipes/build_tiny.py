@@ -155,6 +155,11 @@ def build_tokenizer(lessons: list[Lesson]) -> PreTrainedTokenizerFast:
     tokenizer = Tokenizer(models.Unigram([(piece, -1.0) for piece in pieces], unk_id=0))
     tokenizer.normalizer = normalizers.Sequence([normalizers.Replace(Regex(at), mark) for mark, at in PLACES.items()])
     tokenizer.decoder = decoders.Sequence([decoders.Replace(Regex(f"[{''.join(PLACES)}]"), ""), decoders.Fuse()])
+    return for_chat(tokenizer)
+
+
+def for_chat(tokenizer: Tokenizer) -> PreTrainedTokenizerFast:
+    """With the special tokens and the chat template that all bundled models share."""
     return PreTrainedTokenizerFast(
         tokenizer_object=tokenizer,
         pad_token="<|pad|>",

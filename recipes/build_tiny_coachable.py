@@ -15,7 +15,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from build_tiny import FOREIGN, PLACES, PROMPTS, SPECIAL, TEMPLATE, UNKNOWN, Muon, drill_products, llama_config
+from build_tiny import (
+    FOREIGN,
+    PLACES,
+    PROMPTS,
+    SPECIAL,
+    UNKNOWN,
+    Muon,
+    drill_products,
+    for_chat,
+    llama_config,
+)
 from coachable_lessons import ASKS, MOST_TURNS, Lesson, curriculum, situation
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers
 from torch.nn.utils import parametrize
@@ -72,14 +82,7 @@ def build_tokenizer(lessons: Iterator[Lesson]) -> tuple[PreTrainedTokenizerFast,
     tokenizer = Tokenizer(models.Unigram([(piece, -1.0) for piece in pieces], unk_id=0))
     tokenizer.normalizer = normalizer
     tokenizer.decoder = decoders.Sequence([decoders.Replace(Regex(f"[{''.join(MARKS)}]"), ""), decoders.Fuse()])
-    wrapped = PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer,
-        pad_token="<|pad|>",
-        eos_token="<|end|>",
-        extra_special_tokens=SPECIAL[2:],
-        chat_template=TEMPLATE,
-    )
-    return wrapped, {pieces.index(piece): number for piece, number in numbers.items()}
+    return for_chat(tokenizer), {pieces.index(piece): number for piece, number in numbers.items()}
 
 
 def encode(lesson: Lesson, tokenizer: Tokenizer) -> tuple[torch.Tensor, torch.Tensor]:

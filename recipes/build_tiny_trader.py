@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from build_tiny import BATCH, SPECIAL, TEMPLATE, llama_config, pretrain
+from build_tiny import BATCH, SPECIAL, for_chat, llama_config, pretrain
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
 
@@ -50,13 +50,7 @@ def build_tokenizer(lessons: list[Lesson]) -> PreTrainedTokenizerFast:
         vocab_size=VOCABULARY, special_tokens=SPECIAL, initial_alphabet=in_bytes.alphabet(), show_progress=False
     )
     tokenizer.train_from_iterator((message.content for lesson in lessons for message in lesson.messages), trainer)
-    return PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer,
-        pad_token="<|pad|>",
-        eos_token="<|end|>",
-        extra_special_tokens=SPECIAL[2:],
-        chat_template=TEMPLATE,
-    )
+    return for_chat(tokenizer)
 
 
 def main() -> None:

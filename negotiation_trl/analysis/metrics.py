@@ -11,6 +11,7 @@ from ..formats import EPISODES, Record
 from ..games.game import Referee
 from ..games.registry import game_of, replay
 from ..reading import read_json_lines
+from ..rollout.episodes import in_batches
 
 T = TypeVar("T")
 _OUTCOMES_OF_ANY_TASK = ["timeout", "context_full", "unscored"]
@@ -70,8 +71,7 @@ def read_measured(log: Path) -> Iterator[tuple[Record, Measured]]:
 
 
 def in_groups(played: Sequence[T], groups: int) -> list[Sequence[T]]:
-    size = len(played) // groups
-    return [played[start : start + size] for start in range(0, len(played), size)]
+    return in_batches(played, len(played) // groups)
 
 
 def summarize(episodes: Sequence[Played], groups: int) -> dict[str, float | None]:

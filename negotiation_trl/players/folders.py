@@ -60,14 +60,18 @@ class ModelRecord:
 
 def base_of(model: str, revision: str | None = None) -> str | None:
     """The model under an adapter; None if `model` is no adapter."""
-    adapter = find_file(model, "adapter_config.json", revision)
-    return read_json(adapter)["base_model_name_or_path"] if adapter else None
+    config = _adapter_config(model, revision)
+    return None if config is None else config["base_model_name_or_path"]
 
 
 def base_revision(model: str, revision: str | None = None) -> str | None:
     """The revision of its base that an adapter was trained on, if it says."""
-    adapter = find_file(model, "adapter_config.json", revision)
-    return read_json(adapter).get("revision") if adapter else None
+    return (_adapter_config(model, revision) or {}).get("revision")
+
+
+def _adapter_config(model: str, revision: str | None) -> Record | None:
+    path = find_file(model, "adapter_config.json", revision)
+    return read_json(path) if path else None
 
 
 def write_record(folder: Path, record: ModelRecord, coach: Record | None = None) -> None:
