@@ -7,7 +7,7 @@ from typing import Any
 
 from .errors import InputError, check_count, located
 from .files import append_json_lines, whole, write_json
-from .reading import parse_json, read_json
+from .reading import MEGABYTE, parse_json, read_json
 
 Record = dict[str, Any]  # JSON
 
@@ -19,6 +19,19 @@ class Format:
 
     def exists(self, folder: Path) -> bool:
         return (folder / self.name).exists()
+
+    def is_in(self, folder: Path) -> bool:
+        """Whether this package wrote it, and not a user who chose the same name."""
+        try:
+            with (folder / self.name).open("rb") as file:
+                first = file.readline(MEGABYTE)
+        except OSError:
+            return False
+        return not first or b'"format_version"' in first
+
+    def foreign(self, folder: Path) -> list[Path]:
+        """The user's file of this name, if there is one."""
+        return [folder / self.name] if self.exists(folder) and not self.is_in(folder) else []
 
     def stamped(self, record: Mapping[str, object]) -> Record:
         return {"format_version": self.version, **record}
@@ -43,7 +56,6 @@ class Document(Format):
     marks: tuple[str, ...] = ()  # keys that a user's own file of this name would not have
 
     def is_in(self, folder: Path) -> bool:
-        """Whether this package wrote it, and not a user who chose the same name."""
         try:
             stored = read_json(folder / self.name)
         except InputError:

@@ -1,5 +1,6 @@
 """Writes report.html: one file that holds its data, its script and its chart library."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -53,28 +54,34 @@ class Report:
 
 
 def write_report(folders: Sequence[Path], output: Path) -> None:
-    html = Report(folders).html()
+    """Only a report is ever replaced."""
+    report = Report(folders)
     try:
-        write_text(output, html)
+        if os.path.lexists(output) and not is_report(output):
+            raise InputError(f"{output} is your own and no report, so it stays. Name another file with --output.")
+        if output.suffix.lower() in (".json", ".jsonl"):  # which a run may yet need
+            raise InputError(f"A report is a web page, and {output} is named as data. End --output with .html.")
+        write_text(output.resolve(), report.html())
     except OSError as error:
         raise InputError(f"Cannot write {output}: {error.strerror}. Choose another --output.") from None
 
 
 def is_report(path: Path) -> bool:
+    if not path.is_file():
+        return False
     with path.open("rb") as file:
-        return b"<title>negotiation-trl report</title>" in file.read(4096)
+        head = file.read(4096)
+    return head.startswith(b"<!doctype html>") and b"<title>negotiation-trl report</title>" in head
 
 
 def default_output(folder: Path) -> Path:
-    if (path := folder / NAME).is_file() and not is_report(path):
-        raise InputError(f"{path} is your own, so it stays. Move it, or name another file with --output.")
-    return path
+    return folder / NAME
 
 
 def leave_report(folder: Path, announce: bool = True) -> None:
     """At the end of a run, whose results are safe whatever happens here."""
     try:
-        write_report([folder], default_output(folder))
+        write_report([folder], folder / NAME)
     except Exception as error:  # noqa: BLE001 (the report can be made again, and the run cannot)
         cause = error if isinstance(error, InputError) else repr(error)
         say_once(f"No report was written: {cause} `negotiation-trl report` tries again.")
