@@ -47,6 +47,9 @@ class Message:
     content: str
     tokens: Tokens | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "content", well_formed(self.content))
+
     def as_dict(self) -> dict[str, Any]:
         """The message as chat templates and OpenAI-compatible servers take it."""
         return {"role": self.role, "content": self.content}
@@ -91,6 +94,9 @@ class Reply:
     truncated: bool = False
     token_count: int | None = None
     tokens: Tokens | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "text", well_formed(self.text))
 
 
 @dataclass(frozen=True)
@@ -290,7 +296,8 @@ def _as_message(given: object) -> Message:
         if isinstance(content, str) and given.keys() <= {"role", "content"}:
             message = Message(role, content)
         else:
-            message = DetailedMessage(role, text_of(content or "" if given.get("tool_calls") else content), given=given)
+            text = text_of(content or "" if given.get("tool_calls") else content)
+            message = DetailedMessage(role, text, given=well_formed(dict(given)))
     if not isinstance(message, Message) or not isinstance(message.content, str):
         raise InputError(_ONLY_TEXT)
     check_choice("role", message.role, ["system", "developer", "user", "assistant", "tool"])
@@ -308,6 +315,16 @@ def text_of(content: object) -> str:
 
 def _is_text_part(part: object) -> bool:
     return isinstance(part, Mapping) and part.get("type") == "text" and isinstance(part.get("text"), str)
+
+
+def well_formed(value: Any) -> Any:
+    """A copy of a text, or of lists and dicts, that UTF-8 can hold: half an emoji, as JSON allows, becomes a "?"."""
+    if isinstance(value, str) and not value.isascii():
+        halves_joined = value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        return halves_joined.encode(errors="replace").decode()
+    if isinstance(value, dict):
+        return {well_formed(key): well_formed(each) for key, each in value.items()}
+    return [well_formed(each) for each in value] if isinstance(value, list) else value
 
 
 def is_better(reward: float, other: float) -> bool:
