@@ -36,11 +36,10 @@ def catalog():
 
 @pytest.fixture
 def server(monkeypatch):
-    """A stand-in for an OpenAI-compatible server. The client's waits between retries are recorded, not slept."""
+    """A stand-in for an OpenAI-compatible server."""
     from stand_in import StandIn
 
     stand_in = StandIn()
-    monkeypatch.setattr("openai._base_client.time", stand_in.clock)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     yield stand_in

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import urlsplit
 
-import openai
+import httpx2
 
 from ..errors import InputError
 from ..formats import Record
@@ -22,6 +23,11 @@ from .spec import PlayerSpec
 from .usage import Usage, count_in
 
 TIMEOUT_SECONDS = 300.0
+OPENAI_KEY = "OPENAI_API_KEY"
+# By how `finish_reason` begins, since Gemini goes on, as in "content_filter: RECITATION".
+_FILTERED = ("content_filter", "refusal", "safety", "recitation", "blocklist", "prohibited_content", "spii")
+_BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
+_TRUNCATED = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
 
 
 @dataclass(frozen=True)
@@ -36,32 +42,35 @@ class Endpoint:
     def __init__(self, spec: PlayerSpec) -> None:
         url = str(spec.name).partition("#")[0]
         self.url = url if urlsplit(url).path.strip("/") else f"{url.rstrip('/')}/v1"
-        self._key_name = spec.api_key_env or "OPENAI_API_KEY"
-        self._key = os.environ.get(self._key_name, "").strip()
+        is_openai = bool(re.match(r"https://([\w-]+\.)?api\.openai\.com(:443)?/", self.url, re.I))
+        self._key_name = spec.api_key_env or (OPENAI_KEY if is_openai else None)
+        self._key = os.environ.get(self._key_name, "").strip() if self._key_name else ""
         if spec.api_key_env and not self._key:
             raise InputError("the environment variable that `api_key_env` names is not set. Export the key in it.")
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(f"{self._key_name} holds characters that no key has. Export it again.")
-        # The client's own retries would go uncounted, and see no error inside a 200.
-        self._client = openai.OpenAI(
-            base_url=self.url, api_key=self._key or "none", timeout=spec.timeout or TIMEOUT_SECONDS, max_retries=0
+        account = _openai_account() if is_openai or self._key_name == OPENAI_KEY else {}
+        key = {"authorization": f"Bearer {self._key}"} if self._key else {}
+        # Not OpenAI's own client, which tells any host what the environment holds of that account.
+        self._client = httpx2.Client(
+            base_url=self.url,
+            headers={"authorization": "Bearer none"} | account | key,  # some servers want one, and take any
+            timeout=spec.timeout or TIMEOUT_SECONDS,
+            limits=httpx2.Limits(max_connections=None),
+            follow_redirects=not account,  # to another host, only `authorization` would be dropped
         )
         self.usage = Usage(self.url, spec.max_requests, spec.max_total_tokens)
 
     def models(self) -> list[str]:
+        listing = self._request("GET", "models", timeout=20)
         try:
-            return [model.id for model in self._client.with_options(timeout=20).models.list().data]
-        except (openai.APIStatusError, openai.APIConnectionError) as error:
-            raise self._translated(error) from None
-        except (openai.APIError, AttributeError, TypeError, ValueError):
+            return [str(model["id"]) for model in _parsed(listing)["data"]]
+        except (Fault, LookupError, TypeError):
             return []  # not every server has a list
 
     def complete(self, body: Record) -> Completion:
         with self.usage.request():
-            try:
-                answer = _parsed(self._client.post("/chat/completions", body=body, cast_to=str))
-            except (openai.APIStatusError, openai.APIConnectionError) as error:
-                raise self._translated(error) from None
+            answer = _parsed(self._request("POST", "chat/completions", json=body))
             usage, failure = answer.get("usage") if isinstance(answer, dict) else None, HostError.inside(answer)
             try:
                 if failure:
@@ -77,16 +86,16 @@ class Endpoint:
         """Only `content` is speech, and never a reasoning field or a reasoning part."""
         try:
             choice = answer["choices"][0]
-            if (ending := choice.get("finish_reason")) == "content_filter":
-                raise HostError(200, "finish_reason content_filter")
+            if (ending := str(choice.get("finish_reason")).lower()).startswith(_FILTERED):
+                raise HostError(200, f"flagged, with finish_reason {ending}")
             message = choice["message"]
             content = message.get("content") or ""
             if not isinstance(content, str):
                 content = "".join(part["text"] for part in content if part["type"] == "text")
         except (AttributeError, LookupError, TypeError):
             raise Fault("an answer that is no chat completion") from None
-        if ending in ("error", "abort"):
-            raise Fault(f"finish_reason {ending}")
+        if ending.startswith(_BROKEN_OFF):
+            raise Fault(self.quote(f"finish_reason {ending}"))
         written = count_in(answer, "usage", "completion_tokens")
         counted = (count_in(answer, "usage", "prompt_tokens") or 0) + (written or 0)
         signs = [
@@ -95,17 +104,31 @@ class Endpoint:
             (count_in(answer, "usage", "total_tokens") or 0) > counted > 0,
             "<think>" in content or not content.strip(),
         ]
-        return Completion(Reply(self._redact(content), ending == "length", written), any(signs))
+        return Completion(Reply(self._redact(content), ending in _TRUNCATED, written), any(signs))
 
-    def _translated(self, error: openai.APIStatusError | openai.APIConnectionError) -> HostError | Fault:
-        if isinstance(error, openai.APIStatusError):
-            return HostError(error.status_code, error.body, _seconds(error.response.headers.get("Retry-After", "")))
-        reason = self.quote(str(error.__cause__ or "") or error)
-        unsent = type(error.__cause__).__name__ in ("ConnectError", "ConnectTimeout")
-        return Fault(reason, strikes=None) if unsent else Fault(reason)
+    def _request(self, method: str, path: str, **options: Any) -> str:
+        try:
+            response = self._client.request(method, path, **options)
+        except httpx2.RequestError as error:
+            reason = self.quote(str(error) or type(error).__name__)
+            unsent = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
+            raise (Fault(reason, strikes=None) if unsent else Fault(reason)) from None
+        if response.is_success:
+            return response.text
+        body = response.text
+        with suppress(Fault):
+            body = _parsed(body)
+        said = body.get("error", body) if isinstance(body, dict) else body
+        raise HostError(response.status_code, said, _seconds(response.headers.get("Retry-After", "")))
 
     def key_refused(self, status: int) -> InputError:
         """Without the server's words, which often quote a part of the key."""
+        if not self._key_name:
+            return InputError(
+                f"{self.url} refused the key (HTTP {status}), which was a placeholder: {OPENAI_KEY} goes to OpenAI "
+                "alone. Name the variable that holds this host's key in `api_key_env`, as in "
+                f'{{"name": "{self.url}#MODEL", "api_key_env": "MY_KEY"}}.'
+            )
         return InputError(
             f"{self.url} refused the key (HTTP {status}). Export a valid one in {self._key_name}, "
             "or name another variable with `api_key_env`."
@@ -117,6 +140,21 @@ class Endpoint:
     def _redact(self, text: str) -> str:
         # A placeholder such as "EMPTY" or "1" is no secret, and replacing it could change a price.
         return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+
+
+def _openai_account() -> dict[str, str]:
+    """The headers that OpenAI's client takes from the environment, beside the key."""
+    pairs = [
+        ("openai-organization", os.getenv("OPENAI_ORG_ID", "")),
+        ("openai-project", os.getenv("OPENAI_PROJECT_ID", "")),
+    ]
+    pairs += [line.partition(":")[::2] for line in os.getenv("OPENAI_CUSTOM_HEADERS", "").splitlines()]
+    headers = {name.strip().lower(): value.strip() for name, value in pairs if value.strip()}
+    if not all(text.isascii() and text.isprintable() for pair in headers.items() for text in pair):
+        raise InputError(
+            "OPENAI_ORG_ID, OPENAI_PROJECT_ID or OPENAI_CUSTOM_HEADERS is not plain ASCII. Export it again."
+        )
+    return headers
 
 
 def _parsed(text: str) -> Any:

@@ -11,7 +11,13 @@ Kind = Literal["moderation", "key", "credit", "busy", "cut_off", "too_long", "no
 _ECHOES = ("input", "flagged_input", "body")  # keys under which a server quotes the request
 _MODERATION = re.compile(r"moderat|flagged|content[ _](policy|filter|management)|guardrail", re.I)
 _BAD_KEY = re.compile(r"API_KEY_INVALID|(pass a valid|incorrect|invalid) API key", re.I)  # Gemini answers 400
-_TOO_LONG = re.compile(r"context[ _](length|size|window)|maximum model length|max_model_len|prompt is too long", re.I)
+_NO_CREDIT = re.compile(  # OpenAI's is a 429, which no wait mends. Anthropic answers 400, also at a limit on spending
+    r"insufficient_quota|your credit balance is too low|specified (\w+ )?API usage limits|enforced_spend_limit",
+    re.I,
+)
+_TOO_LONG = re.compile(
+    r"context[ _](length|size|window)|maximum model length|max_model_len|prompt is too long|input token count", re.I
+)
 
 
 @dataclass
@@ -47,7 +53,7 @@ class HostError(Exception):
     @property
     def kind(self) -> Kind:
         status, words = self.status, self.words
-        if status == 402 or "insufficient_quota" in words:  # OpenAI's is a 429, which no wait mends
+        if status == 402 or _NO_CREDIT.search(words):
             return "credit"
         if status == 429:
             return "busy"

@@ -85,7 +85,9 @@ class RemotePlayer:
             case "moderation":
                 return Unavailable(f"moderation, {said}")
             case "credit":
-                return InputError(f"{self.url} says that the account is out of credit ({said}). Add some.")
+                return InputError(
+                    f"{self.url} says that the account is out of credit ({said}). Add some, or raise its limit."
+                )
             case "key" if error.status == 403 and self._still_works():
                 return Unavailable("HTTP 403, for this request alone")
             case "key":
@@ -127,7 +129,7 @@ class RemotePlayer:
         served, refusal = self._patience.first_contact(self._list_models)
         if not self.model and len(served) != 1:
             listing = f" It lists {', '.join(served[:10])}." if served else ""
-            hint = f" It refused the key (HTTP {refusal}) for its list of models." if refusal else listing
+            hint = f" For its list of models, {self._endpoint.key_refused(refusal)}" if refusal else listing
             raise InputError(f"Say which model to use, as {self.url}#MODEL.{hint}")
         self.model = self.model or served[0]
         if refusal:
@@ -149,5 +151,4 @@ class RemotePlayer:
 
 def _as_sent(message: Message) -> dict[str, str]:
     content = strip_thinking(message.content).strip() if message.role == "assistant" else message.content
-    content = content if message.role == "system" else defuse(content)
-    return {"role": message.role, "content": content.encode(errors="replace").decode()}
+    return {"role": message.role, "content": content if message.role == "system" else defuse(content)}

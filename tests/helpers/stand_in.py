@@ -2,10 +2,8 @@
 
 import json
 import threading
-import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from types import SimpleNamespace
 
 HANG_UP = object()
 
@@ -28,8 +26,7 @@ class StandIn:
         self.queue = []  # answers for the next requests; after those, `answer` is asked
         self.answer = lambda body: completion("Action: [REJECT]")
         self.models = (200, {"data": [{"id": "only-model"}]})
-        self.bodies, self.keys, self.waits = [], [], []
-        self.clock = SimpleNamespace(**vars(time) | {"sleep": self.waits.append})
+        self.bodies, self.keys, self.headers = [], [], []
         stand_in = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -45,6 +42,7 @@ class StandIn:
                     self.respond(*answer)
 
             def respond(self, status, body, headers=None):
+                stand_in.headers.append(str(self.headers))
                 content = body if isinstance(body, bytes) else json.dumps(body).encode()
                 with suppress(ConnectionError):  # the client may have timed out
                     self.send_response(status)

@@ -18,13 +18,13 @@ from negotiation_trl.games.price.scripts.buyers import LinearBuyer
 from negotiation_trl.players.outages import WAITS
 from negotiation_trl.players.remote import RemotePlayer
 from negotiation_trl.players.spec import PlayerSpec
-from negotiation_trl.protocols import Message, Request, Unavailable
+from negotiation_trl.protocols import ContextFull, Message, Request, Unavailable
 
 FEW = [product.to_row() for product in demo_products(5)]
 PASSING = [
     *map(failure, [408, 409, 429, 500, 502, 503]),
     *[HANG_UP, (200, b"<html>"), (200, b'{"choices": [{"mess'), (200, {"choices": []}), (200, []), completion(5)],
-    completion("Half a", "error"),
+    *(completion("Half a", reason) for reason in ("error", "aborted", "insufficient_system_resource")),
     (200, {"error": {"code": 502, "message": "Provider returned error"}}),
     (200, {"choices": [{"message": {"content": "Half a"}, "error": {"code": 429, "message": "Slow down"}}]}),
 ]
@@ -163,7 +163,28 @@ def test_an_opponent_whose_every_reply_is_cut_off_is_not_asked_for_long(server, 
     assert len(server.bodies) <= 60  # of 120
 
 
-@pytest.mark.parametrize("answer", [(403, {"error": MODERATED}), (200, {"error": MODERATED})])
+@pytest.mark.parametrize("reason", ["length", "MAX_TOKENS", "model_length"])
+def test_a_reply_that_ran_out_of_tokens_is_truncated(server, reason):
+    server.answer = lambda body: completion("Action: [SELL] $1", reason)
+    assert ask(connect(server)).truncated
+
+
+def test_gemini_s_word_for_a_long_prompt_is_understood(server):
+    said = "The input token count (34000) exceeds the maximum number of tokens allowed (32768)."
+    server.answer = lambda body: (400, [{"error": {"code": 400, "message": said}}])
+    with pytest.raises(ContextFull):
+        ask(connect(server))
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        (403, {"error": MODERATED}),
+        (200, {"error": MODERATED}),
+        *(completion("Action: [SELL] $1", reason) for reason in ("content_filter: RECITATION", "SAFETY", "refusal")),
+        (200, {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT", "index": 0}]}),
+    ],
+)
 def test_moderation_costs_an_episode_and_is_not_asked_again(server, answer):
     server.queue = [answer]
     with pytest.raises(Unavailable, match="moderation"):
@@ -178,6 +199,8 @@ def test_moderation_costs_an_episode_and_is_not_asked_again(server, answer):
         ((200, {"error": {"code": 401, "message": "No auth credentials found"}}), "refused the key"),
         (failure(403, "Key limit exceeded"), "refused the key"),
         (failure(402), "out of credit"),
+        (failure(400, "Your credit balance is too low to access the Anthropic API."), "out of credit"),
+        (failure(400, "You have reached your specified workspace API usage limits."), "out of credit"),
         ((429, {"error": {"message": "You exceeded your quota", "code": "insufficient_quota"}}), "out of credit"),
     ],
 )

@@ -152,9 +152,10 @@ def test_the_key_reaches_no_file_and_no_log(server, tmp_path, monkeypatch, caplo
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     server.queue = [failure(400, f"Bad request by {KEY}")]
     server.answer = lambda body: completion(f"Talk: {KEY}\nAction: [QUIT]")
-    seller = {"name": server.url, "concurrency": 1}  # once another request has been answered, a 400 is tried again
+    keyed = {"name": server.url, "api_key_env": "OPENAI_API_KEY"}
+    seller = keyed | {"concurrency": 1}  # once another request has been answered, a 400 is tried again
     result = evaluate("scripted", seller, [LAMP.to_row()], output_dir=tmp_path / "eval")
-    trainer = make_trainer(opponent={"name": server.url, "persona": "begging"})
+    trainer = make_trainer(opponent=keyed | {"persona": "begging"})
     trainer.train()
     trainer.save_model()
 
