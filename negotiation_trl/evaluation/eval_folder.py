@@ -29,10 +29,9 @@ class EvalFolder:
         """Refuses a folder that holds anything but this evaluation, or one of its first scenarios."""
         if RUN.exists(self.path):
             raise InputError(f"{self.path} holds a training run. Give the evaluation a folder of its own.")
-        if not (stored := self._stored()):
-            own = [PENDING_EVALUATION, EVALUATION, EPISODES, BASELINE_REWARDS]
-            taken = [self.path / each.name for each in own if each.exists(self.path)]
-            refuse_to_replace(taken, "an evaluation", "folder")
+        own, stored = [PENDING_EVALUATION, EVALUATION, EPISODES, BASELINE_REWARDS], self._stored()
+        taken = [each for each in own if each.exists(self.path) and not (stored and each.is_in(self.path))]
+        refuse_to_replace([self.path / each.name for each in taken], "an evaluation", "folder")
         if overwrite or not stored:
             return []
         earlier = self._read(stored)

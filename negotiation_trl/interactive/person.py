@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InputError
-from ..files import append_json_lines, check_folder
+from ..files import append_json_lines, check_folder, refuse_to_replace
 from ..formats import EPISODES, EVALUATION, PENDING_EVALUATION, RUN, Record
 from ..games.game import Game, Scenario
 from ..games.replies import talk_and_action
@@ -30,6 +30,7 @@ class PersonsGames:
         check_folder(folder)
         if any(each.exists(folder) for each in (RUN, EVALUATION, PENDING_EVALUATION)):
             raise InputError(f"{folder} holds a run or an evaluation. Choose another --output-dir.")
+        refuse_to_replace(EPISODES.foreign(folder), "play", "--output-dir")
         self.log, self._scenarios, self._rng = folder / EPISODES.name, scenarios, random.Random(seed)
         self._game, load = prepare_opponent(opponent, game)
         self._player = load()

@@ -15,6 +15,7 @@ from ..terminal import say_once
 TINY = Path(__file__).parent / "tiny"
 BUNDLED = {name: TINY.with_name(name.replace("-", "_")) for name in ("tiny", "tiny-coachable", "tiny-trader")}
 _OPTIONAL = ["chat_template_kwargs", "coach"]  # in a model's record
+OWN_BASE = "base_model"  # in an adapter's folder: what lies under it, if no name loads that
 _SAMPLE_BYTES = 65_536
 
 
@@ -61,7 +62,10 @@ class ModelRecord:
 def base_of(model: str, revision: str | None = None) -> str | None:
     """The model under an adapter; None if `model` is no adapter."""
     config = _adapter_config(model, revision)
-    return None if config is None else config["base_model_name_or_path"]
+    if config is None:
+        return None
+    base, own = config["base_model_name_or_path"], Path(locate(model), OWN_BASE)
+    return str(own.resolve()) if Path(base or "").name == OWN_BASE and own.is_dir() else base
 
 
 def base_revision(model: str, revision: str | None = None) -> str | None:

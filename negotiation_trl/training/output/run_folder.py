@@ -32,6 +32,7 @@ from ...formats import (
     RUN,
     RUN_LOGS,
     STATUS,
+    USAGE,
     Log,
     Record,
 )
@@ -85,9 +86,12 @@ class RunFolder:
 
     def check_free(self, also: Iterable[Path] = ()) -> None:
         if self.holds_a_run() or any(map(ownership.saved_model, also)):
+            if self.latest():
+                way = "carry on with `resume_from_checkpoint`, or delete it"
+            else:
+                way = "or, since it has no checkpoint to carry on from, delete it"
             raise InputError(
-                f"{self.path} already holds a run. Choose another `output_dir`, carry on with "
-                "`resume_from_checkpoint`, or delete it with `overwrite_output_dir`."
+                f"{self.path} already holds a run. Choose another `output_dir`, {way} with `overwrite_output_dir`."
             )
 
     def check_users_files(self, tokenizer: PreTrainedTokenizerBase, adapted: bool, moves_runs: bool) -> None:
@@ -103,7 +107,7 @@ class RunFolder:
                 tokenizer.save_pretrained(saved)
                 names = [path.relative_to(self.path) for path in others]
                 taken |= {self.path / name for name in filecmp.cmpfiles(self.path, saved, names, shallow=False)[1]}
-        refuse_to_replace(sorted(taken), "the run", "`output_dir`")
+        refuse_to_replace(sorted({*taken, *USAGE.foreign(self.path)}), "the run", "`output_dir`")
 
     def move_aside(self) -> None:
         """An earlier run goes whole into the first free one of earlier-1, earlier-2 and so on."""
@@ -150,7 +154,10 @@ class RunFolder:
             if not (reason := checkpoints.damage(path)):
                 return path
             say_once(f"{path} is skipped: {reason}.")
-        raise InputError(f"There is no checkpoint to resume from in {self.path}. Check the path, or start a new run.")
+        raise InputError(
+            f"There is no checkpoint to resume from in {self.path}. Check the path, or start again with "
+            "`resume_from_checkpoint: auto`."
+        )
 
     def holds(self, checkpoint: Path | None) -> bool:
         return checkpoint is not None and checkpoint.resolve().parent == self.path.resolve()
