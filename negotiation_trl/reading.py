@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,11 +13,13 @@ import yaml
 from bs4 import UnicodeDammit
 
 from .errors import InputError, located
+from .protocols import well_formed
 from .terminal import say_once
 
 MEGABYTE = 1_000_000
 YAML_MEGABYTES, JSON_MEGABYTES, LOG_MEGABYTES = 1, 1000, 4000
 MOST_YAML_VALUES = 100_000  # with its aliases spelled out
+_TEXT, _NULL, _MERGE = (f"tag:yaml.org,2002:{name}" for name in ("str", "null", "merge"))
 
 
 @contextmanager
@@ -58,6 +60,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _JSON = json.JSONDecoder(object_pairs_hook=_unique)
+_JSON_AS_TYPED = json.JSONDecoder(object_pairs_hook=_unique, parse_float=str)
 _NOT_SPACE = re.compile(r"\S")
 
 
@@ -101,27 +104,34 @@ def _without_cut_line(text: str, path: Path) -> str:
     return text
 
 
-def json_values(text: str, path: Path) -> Iterator[tuple[str, Any]]:
+def json_values(text: str, path: Path, decoder: json.JSONDecoder = _JSON) -> Iterator[tuple[str, Any]]:
     """Those that follow one another in the text, each with the line on which it begins."""
     line, counted, end = 1, 0, 0
     while found := _NOT_SPACE.search(text, end):
         line, counted = line + text.count("\n", counted, found.start()), found.start()
         with located(place := f"{path}, line {line}"), _as_json():
-            value, end = _JSON.raw_decode(text, found.start())
+            value, end = decoder.raw_decode(text, found.start())
         yield place, value
 
 
 class _Loader(yaml.SafeLoader):
     """Refuses a repeated key, of which PyYAML would silently keep the last."""
 
+    labels: Container[str] = ()  # keys whose values are text, whatever they look like
+
+    def construct_scalar(self, node: Any) -> str:
+        return well_formed(super().construct_scalar(node))  # PyYAML leaves an escaped emoji in two halves
+
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node, seen = super().compose_mapping_node(anchor), set()
-        for key, _ in node.value:
+        for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise InputError(f"line {key.start_mark.line + 1}: put quotes around text that starts with a brace.")
             if key.value in seen:
                 raise InputError(f"line {key.start_mark.line + 1}: `{key.value}` is given twice. Keep one.")
             seen.add(key.value)
+            if key.value in self.labels and isinstance(value, yaml.ScalarNode) and value.tag != _NULL:
+                value.tag = _TEXT
         return node
 
     def construct_document(self, node: yaml.Node) -> Any:
@@ -137,23 +147,50 @@ class _Loader(yaml.SafeLoader):
         return super().construct_document(node)
 
 
-def _integer(loader: _Loader, node: yaml.ScalarNode) -> int:
-    text = loader.construct_scalar(node)
+def _number(loader: _Loader, node: yaml.ScalarNode) -> float | str:
+    if re.search(r"\d:", text := loader.construct_scalar(node)):
+        return text
+    if node.tag.endswith("float"):
+        return loader.construct_yaml_float(node)
     return int(text) if text.lstrip("+-").isdecimal() else loader.construct_yaml_int(node)
 
 
-# YAML 1.1 takes 3e-6 for a string, 010 for eight, and a run's name such as 2026-01-31 for a date.
+# YAML 1.1 takes 3e-6 for a string, 010 for eight, 8:30 for 510, and a run's name such as 2026-01-31 for a date.
 _FLOAT = re.compile(r"^[-+]?(\d+(\.\d*)?|\.\d+)[eE][-+]?\d+$")
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", _FLOAT, "-+.0123456789")
-_Loader.add_constructor("tag:yaml.org,2002:int", _integer)
+_Loader.add_constructor("tag:yaml.org,2002:int", _number)
+_Loader.add_constructor("tag:yaml.org,2002:float", _number)
 _Loader.yaml_constructors["tag:yaml.org,2002:timestamp"] = _Loader.construct_yaml_str
 
 
+class _AsTyped(_Loader):
+    """Every scalar is text, but for a mapping's value that is empty or null."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        node = super().compose_node(parent, index)
+        is_value = isinstance(index, yaml.Node) or parent is None
+        if isinstance(node, yaml.ScalarNode) and node.tag != _MERGE and not (is_value and node.tag == _NULL):
+            node.tag = _TEXT
+        return node
+
+
+def read_as_typed(path: Path) -> Iterator[tuple[str, Any]]:
+    """The documents of a YAML or JSON file, each with its place. What may be a label, such as 9.50, stays text."""
+    if path.suffix.lower() in (".yaml", ".yml"):
+        yield str(path), _read_yaml(path, _AsTyped)
+    else:
+        yield from json_values(read_text(path, JSON_MEGABYTES), path, _JSON_AS_TYPED)
+
+
 def read_yaml(path: Path) -> Any:
+    return _read_yaml(path, _Loader)
+
+
+def _read_yaml(path: Path, loader: type[_Loader]) -> Any:
     text = read_text(path, YAML_MEGABYTES)
     with located(path):
         try:
-            return yaml.load(text, _Loader)
+            return yaml.load(text, loader)
         except InputError:
             raise
         except yaml.MarkedYAMLError as error:
@@ -165,7 +202,8 @@ def read_yaml(path: Path) -> Any:
             raise InputError(f"not valid YAML: {' '.join(str(error).split())}") from None
 
 
-def read_yaml_mapping(path: Path) -> dict[str, Any]:
-    if not isinstance(value := read_yaml(path), dict):
+def read_yaml_mapping(path: Path, labels: Container[str] = ()) -> dict[str, Any]:
+    """The value of a key in `labels` stays as it was typed, at any depth: a run may be called 1.10."""
+    if not isinstance(value := _read_yaml(path, type("Loader", (_Loader,), {"labels": labels})), dict):
         raise InputError(f"{path}: it must hold `key: value` pairs.")
     return value

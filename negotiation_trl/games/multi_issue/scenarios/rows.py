@@ -1,6 +1,7 @@
 """Makes a scenario of a row: of a user's file, of a dataset or of a log."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -60,7 +61,7 @@ def _named(issues: object) -> list[tuple[str, Mapping[str, Any]]]:
 
 def _issue(name: str, given: Mapping[str, Any]) -> Issue:
     check_keys("key", given, ["name", "units", "options", *OTHER])
-    units, options = whole(given.get("units")), given.get("options")
+    units, options = _number(given.get("units")), given.get("options")
     if (units is None) == (not options):
         raise InputError("give it either `units` to divide, or `options` to choose from.")
     if units is not None:
@@ -73,7 +74,7 @@ def _issue(name: str, given: Mapping[str, Any]) -> Issue:
 
 
 def _label(what: str, given: object) -> str:
-    if isinstance(given, bool):  # YAML reads yes, no, on and off so
+    if isinstance(given, bool):  # as the user's own YAML reader gives them
         return "yes" if given else "no"
     label = " ".join(text_in({what: given}, what, MOST_NAME_CHARS).split())
     if not label:
@@ -81,12 +82,20 @@ def _label(what: str, given: object) -> str:
     return label
 
 
+def _number(given: object) -> Any:
+    """A file is read as text, since only here is it known what is a label. What is no number is left to a check."""
+    if isinstance(given, str):
+        with suppress(ValueError):
+            given = float(given)
+    return whole(given)
+
+
 def _points(issue: Issue, role: Role, given: object) -> Sequence[float]:
     if isinstance(given, Mapping) and issue.options:
         by_option = {_label("an option", key): value for key, value in given.items()}
         check_keys(f"option under `{role}`:", by_option, issue.options)
         given = [by_option[option] for option in issue.options if option in by_option]
-    points: list[Any] = given if isinstance(given, list) else [] if given is None else [given]
+    points = [*map(_number, given if isinstance(given, list) else [] if given is None else [given])]
     if len(points) != (len(issue.options) or 1):
         wanted = f"{len(issue.options)} numbers, one for each option" if issue.options else "its points for one unit"
         raise InputError(f"`{role}` must give {wanted}.")
@@ -103,7 +112,7 @@ def _no_deal(given: object) -> dict[Role, float]:
     by_role: Mapping[Any, Any] = given if isinstance(given, Mapping) else dict.fromkeys(OTHER, given)
     check_keys("key of `no_deal`:", by_role, OTHER)
     for role in OTHER:
-        check_number(f"no_deal.{role}", by_role.get(role), -MOST_POINTS, MOST_POINTS)
+        check_number(f"no_deal.{role}", _number(by_role.get(role)), -MOST_POINTS, MOST_POINTS)
     return {role: round(float(by_role[role]), PLACES) for role in OTHER}
 
 
