@@ -44,7 +44,7 @@ class Header:
     names: Sequence[str]
     indices: dict[str, int]  # of the columns that are used, by this package's names for them
     currencies: dict[str, str]  # by the name of a column that has one, such as `Cost (EUR)`
-    shop: str | None = None  # whose export it is, if it is read as one
+    shop: str | None = None  # whose export it is
 
     @property
     def unused(self) -> list[str]:
@@ -73,11 +73,13 @@ class Columns:
         return replace(fitted._header(list(map(_name, cells)), whole), shop=shop)
 
     def _fitted(self, names: Sequence[object]) -> tuple["Columns", str | None]:
-        """With a shop's names for the columns, if the header is that shop's and cannot be read without them."""
+        """The shop whose header it is, and its names for the columns if the header cannot be read without them."""
         keys = {_key(_name(name)) for name in names}
         for shop in SHOPS:
             marks = {_key(name) for name in (shop.mark, shop.columns["title"], shop.columns["list_price"])}
-            if marks <= keys and self._missing(names):
+            if marks <= keys:
+                if not self._missing(names):
+                    return self, shop.name
                 named = {column for name in names for column in self._match(_name(name))[0]}
                 theirs = {each: name for each, name in shop.columns.items() if _key(name) in keys and each not in named}
                 return Columns(theirs | self._mapping), shop.name

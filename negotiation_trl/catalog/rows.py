@@ -40,7 +40,7 @@ class ProductReader:
                     skipped.setdefault(lacking, []).append(lines[-1])
                 else:
                     product = self._keep(place, row, lacking)
-                    lines.append(Line(place, product.title, product.list_price, product.cost))
+                    lines.append(Line(place, product.title, product.list_price, product.cost, product.category))
         check_no_totals(lines)
         if skipped:
             causes = (f"With no `{column}`: {_named(each, sheet)}." for column, each in skipped.items())

@@ -1,5 +1,7 @@
 """Brings every form of catalogue into one: rows under this package's column names, each with its place."""
 
+import html
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -127,9 +129,21 @@ def from_arrow(
 
 def _pick(header: Header, cells: Sequence[Any]) -> dict[str, Any]:
     row = {column: cells[at] if at < len(cells) else None for column, at in header.indices.items()}
-    if header.shop and isinstance(html := row.get("description"), str) and "<" in html:
-        row["description"] = " ".join(BeautifulSoup(html, "html.parser").get_text(" ").split())
+    if header.shop == "WooCommerce":
+        row = {column: _unescaped(column, cell) if isinstance(cell, str) else cell for column, cell in row.items()}
+    if header.shop and isinstance(text := row.get("description"), str):
+        is_markup = "<" in text
+        plain = " ".join(BeautifulSoup(text, "html.parser").get_text(" ").split()) if is_markup else html.unescape(text)
+        row["description"] = plain
     return row
+
+
+def _unescaped(column: str, cell: str) -> str:
+    """WooCommerce puts a ' before what a spreadsheet would compute, and a backslash before some other characters."""
+    cell = re.sub(r"^'(?=[-=+@\s])", "", cell)
+    if column == "description":  # it leaves the first half of a CRLF as it is
+        return "\\n".join(re.sub(r"[\r\n]?\\n", "\n", part) for part in cell.split("\\\\n"))
+    return cell.replace("\\,", ",") if column == "category" else cell
 
 
 def _is_filled(cell: object) -> bool:

@@ -2,9 +2,10 @@
 
 import re
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, combinations
 
 from ..errors import InputError
 
@@ -13,10 +14,15 @@ _SUM = (
     r"|somme|suma|summa|soma|razem|celkem|toplam|итого|всего)\b|合计|总计|小计|合計|総計|小計|합계)"
 )
 _NAMES_A_SUM = re.compile(_SUM)
-_ONLY_A_SUM = re.compile(rf"\W*{_SUM}(?:\W+(?:of|all|items?|products?|rows?|value|amount|stock|inventory|\d+))*\W*")
+_OF_WHAT = (
+    r"(?:of|all|items?|products?|rows?|value|amount|stock|inventory|filter(?:ed)?|visible|shown|selected|selection|\d+)"
+)
+_ONLY_A_SUM = re.compile(rf"\W*(?:{_OF_WHAT}\W+)?{_SUM}(?:\W+{_OF_WHAT})*\W*")
 _ALWAYS_A_SUM = re.compile(r"\W*(?:grand[ -]?total|sub[ -]?total|zwischensumme|gesamtsumme)\W*")
 _AVERAGE = re.compile(r"\W*(?:average|avg|mean|durchschnitt|mittelwert|moyenne|promedio)\W*")
 LEAST_UNLABELLED = 3  # rows. A set may well cost as much as two
+MOST_SEARCHED = 16  # rows. Among more, some add up to almost any amount
+IS_A_TOTAL = "this row adds up the others, or some of them, and is no product. Delete it."
 
 
 @dataclass(frozen=True)
@@ -27,14 +33,43 @@ class Line:
     title: str
     list_price: int
     cost: int
+    category: str = ""
 
 
 def check_no_totals(lines: Sequence[Line]) -> None:
     """`lines` are those of one sheet."""
     sums = _RunningSums(lines)
-    for at, line in enumerate(lines):
-        if line.title and line.list_price and line.cost and sums.is_total(at, line):
-            raise InputError(f"{line.place}: this row adds up the others, and is no product. Delete it.")
+    whole = [at for at, line in enumerate(lines) if line.title and line.list_price and line.cost]
+    for at in whole:
+        is_outermost = at in (whole[0], whole[-1])
+        if sums.is_total(at, lines[at]) or (
+            is_outermost and _sums_a_selection(lines[at], [*lines[:at], *lines[at + 1 :]])
+        ):
+            raise InputError(f"{lines[at].place}: {IS_A_TOTAL}")
+
+
+def _sums_a_selection(line: Line, others: Sequence[Line]) -> bool:
+    """A spreadsheet sums only the rows that its filter shows, and then saves them all."""
+    title = line.title.casefold()[:200]
+    if len(others) < 2 or not _NAMES_A_SUM.search(title):
+        return len(others) >= 2 and bool(_AVERAGE.fullmatch(title))
+    is_label = bool(_ONLY_A_SUM.fullmatch(title))
+    if len(others) > MOST_SEARCHED:
+        by_category = defaultdict(list)
+        for each in others:
+            by_category[each.category].append(each)
+        return is_label or any(_is_sum(line, some, with_cost=True) for some in by_category.values() if len(some) > 1)
+    counts = range(1 if is_label else 2, len(others) + 1)
+    return any(_is_sum(line, some, not is_label or n == 1) for n in counts for some in combinations(others, n))
+
+
+def _is_sum(line: Line, parts: Sequence[Line], with_cost: bool) -> bool:
+    return _fits(line, sum(each.list_price for each in parts), sum(each.cost for each in parts), len(parts), with_cost)
+
+
+def _fits(line: Line, price: int, cost: int, count: int, with_cost: bool) -> bool:
+    rounding = (count + 1) // 2  # each row was rounded to the cent on its own
+    return abs(price - line.list_price) <= rounding and (not with_cost or abs(cost - line.cost) <= rounding)
 
 
 class _RunningSums:
@@ -72,6 +107,5 @@ class _RunningSums:
         return above + below
 
     def _add_up_to(self, line: Line, start: int, end: int, with_cost: bool = True) -> bool:
-        rounding = (end - start + 1) // 2  # each row was rounded to the cent on its own
-        fits = abs(self._prices[end] - self._prices[start] - line.list_price) <= rounding
-        return fits and (not with_cost or abs(self._costs[end] - self._costs[start] - line.cost) <= rounding)
+        price, cost = self._prices[end] - self._prices[start], self._costs[end] - self._costs[start]
+        return _fits(line, price, cost, end - start, with_cost)

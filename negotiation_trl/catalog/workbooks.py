@@ -14,11 +14,13 @@ from openpyxl import load_workbook
 from ..errors import InputError
 from ..reading import check_size, opened
 from ..terminal import say_once
-from .columns import Columns, listing
+from .columns import NEEDED, Columns, listing
 from .prices import Formatted, currency_of
 from .sheets import HEADER_ROWS, Cells, Sheet, best_header, from_grid, limited
+from .totals import IS_A_TOTAL
 
 MOST_CELLS = 50_000_000
+_OF_SHOWN_ROWS = re.compile(r"=\+?(?:ROUND\(|_xlfn\.)?(?:SUBTOTAL|AGGREGATE)\(", re.I)
 
 
 class _Uncomputed:
@@ -26,6 +28,13 @@ class _Uncomputed:
 
     def __str__(self) -> str:
         return "a formula with no saved result"
+
+
+class _Subtotal:
+    """A formula over the rows that a filter shows, as in a table's totals row. Its result may be any amount."""
+
+    def __str__(self) -> str:
+        return "a subtotal"
 
 
 def read_workbook(path: Path, columns: Columns, megabytes: int) -> list[Sheet]:
@@ -47,6 +56,9 @@ def read_workbook(path: Path, columns: Columns, megabytes: int) -> list[Sheet]:
     for place, row in (row for sheet in sheets for row in sheet.rows):
         if column := next((name for name, cell in row.items() if isinstance(cell, _Uncomputed)), None):
             raise InputError(f"{place}: `{column}` is {row[column]}. Open the workbook in a spreadsheet, and save it.")
+        needed = [row.get(column) for column in NEEDED]
+        if None not in needed and any(isinstance(cell, _Subtotal) for cell in needed):  # else it is incomplete
+            raise InputError(f"{place}: {IS_A_TOTAL}")
     if len(grids) + len(hidden) > 1:
         say_once(f"Of the sheets {listing([*grids, *hidden])} in {path}, products are read from {listing(chosen)}.")
     return sheets
@@ -64,7 +76,7 @@ def _grids(path: Path, file: BinaryIO) -> tuple[dict[str, list[Cells]], list[str
     def grid(sheet: Any) -> Iterator[Cells]:
         for row, cells in enumerate(_rows(path, sheet)):
             values = [
-                _result(results(sheet.title)[row][at]) if cell.data_type == "f" else _value(cell)
+                _result(cell, results(sheet.title)[row][at]) if cell.data_type == "f" else _value(cell)
                 for at, cell in enumerate(cells)
             ]
             while values and values[-1] is None:
@@ -84,7 +96,9 @@ def _rows(path: Path, sheet: Any) -> Iterator[Any]:
         yield row
 
 
-def _result(cell: Any) -> Any:
+def _result(formula: Any, cell: Any) -> Any:
+    if _OF_SHOWN_ROWS.match(str(formula.value)):
+        return _Subtotal()
     return _Uncomputed() if cell.value is None and cell.data_type == "n" else _value(cell)
 
 

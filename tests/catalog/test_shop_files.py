@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from openpyxl import Workbook
 from support import ROOT
 
 from negotiation_trl.catalog.loading import read_products
@@ -88,6 +89,13 @@ def test_only_what_is_missing_is_skipped(read, tmp_path):
         (f"{THREE}|Average,200,83.33", 5),
         (f"{THREE}|Subtotal outdoor,200,90|Pen,5,1", 5),
         (f"{THREE}|Gift,50,|Shop total,650,250", 6),
+        # Of the rows that a filter showed:
+        (f"{THREE}|Pen,5,1|Total,105,41|Prices include VAT", 6),
+        (f"{THREE}|Pen,5,1|Total,100,40", 6),
+        (f"Visible total,105,20.50|{THREE}|Pen,5,1", 2),
+        (f"{THREE}|Pen,5,1|Total for indoor use,105,41", 6),
+        (f"{THREE}|Pen,5,1|Average,52.50,20.50", 6),
+        (f"{'|'.join([THREE] * 7)}|Total,700,280", 23),
     ],
 )
 def test_a_row_that_sums_up_others_is_refused(read, rows, line):
@@ -95,10 +103,54 @@ def test_a_row_that_sums_up_others_is_refused(read, rows, line):
         read(rows, skip_incomplete=True)
 
 
+def test_the_total_of_one_category_is_refused(read):
+    rows = "|".join(["Lamp,100,40,home|Tent,200,90,outdoor"] * 10)
+    with pytest.raises(InputError, match="line 22: this row adds up"):
+        read(f"{rows}|Outdoor total,2000,900,", "title,list_price,cost,category")
+
+
+def test_a_workbook_s_subtotal_is_known_by_its_formula(tmp_path):
+    def read(*last, **settings):
+        book = Workbook()
+        for row in [["title", "list_price", "cost"], ["Lamp", 100, 40], ["Rug", 300, 120], last]:
+            book.active.append(row)
+        book.save(tmp_path / "a.xlsx")
+        return read_products(tmp_path / "a.xlsx", **settings)
+
+    with pytest.raises(InputError, match="row 4: this row adds up"):
+        read("Shown", "=SUBTOTAL(109,Table1[list_price])", "=_xlfn.AGGREGATE(9,5,C2:C3)")
+    assert len(read("Total", "=SUBTOTAL(9,B2:B3)", skip_incomplete=True)) == 2
+
+
+@pytest.mark.parametrize(
+    "columns", [None, "title=Name,list_price=Regular price,cost=Cost of goods,category=Categories"]
+)
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("Soft.\\n\\nWarm &amp; dry.", "Soft.\n\nWarm & dry."),
+        ("'- Soft\r\\n- Warm", "- Soft\n- Warm"),
+        ("<p>Soft.</p>\\n<p>Warm.</p>", "Soft. Warm."),
+        ("See C:\\\\new", "See C:\\new"),
+    ],
+)
+def test_woocommerce_s_escapes_are_undone(read, columns, written, meant):
+    header = "Name,Description,Sale price,Regular price,Cost of goods,Categories"
+    (product,) = read(f'\'+1 Rug,"{written}",,30,12,"Rugs\\, mats"', header, columns=columns)
+    assert (product.title, product.description, product.category) == ("+1 Rug", meant, "Rugs, mats")
+
+
+def test_a_backslash_in_another_catalogue_stays(read):
+    assert read("Rug,30,12,C:\\new", "title,list_price,cost,description")[0].description == "C:\\new"
+
+
 @pytest.mark.parametrize(
     "rows",
     [
         f"{THREE}|Total Gym XLS,900,400",
+        f"{THREE}|Overall,45,20",
+        f"{THREE}|Total Wash,100,40",
+        f"{'|'.join([THREE] * 7)}|Colgate Total,700,280",
         f"{THREE}|Colgate Total,500,100|Pen,5,1",
         "Lamp,100,40|Rug,300,120|Lamp and rug,400,160",
         f'{THREE}|"Monitor,\n27 inch",310,200',
