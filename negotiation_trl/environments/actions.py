@@ -43,11 +43,16 @@ def is_sendable(action: object) -> bool:
         json.dumps(action, allow_nan=False, ensure_ascii=False).encode()
     except (ValueError, RecursionError):
         return False
-    level = [action]
+    return isinstance(action, dict) and is_shallow(action)
+
+
+def is_shallow(value: object) -> bool:
+    """Whether code that walks it by recursion is safe."""
+    level = [value]
     for _ in range(32):
         lists = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
-        level = [value for each in lists for value in each]
-    return isinstance(action, dict) and not level
+        level = [inner for each in lists for inner in each]
+    return not level
 
 
 def show_observation(observation: Any) -> Any:

@@ -1,5 +1,6 @@
 """Hosts a user's environment: runs it in its own thread, checks what it says, and keeps its transcript."""
 
+import copy
 import inspect
 import math
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ from ..protocols import (
     Step,
     Unavailable,
     as_messages,
+    well_formed,
 )
 from ..terminal import say_once
 from .fields import check_done, check_reward, check_text
@@ -70,8 +72,8 @@ class RecordedEnvironment:
         if not messages and not step.done:
             raise InputError("a `Step` that is not `done` needs `messages` for the model to answer.")
         result.messages += [as_record(message) for message in messages]
-        result.outcome = step.outcome or result.outcome
-        result.feedback = "\n".join(filter(None, [result.feedback, step.feedback])) or None
+        result.outcome = well_formed(step.outcome) or result.outcome
+        result.feedback = "\n".join(filter(None, [result.feedback, well_formed(step.feedback)])) or None
         return Step(messages, float(step.reward), bool(step.done), view=step.view)
 
     async def close(self, cause: Interruption | None) -> None:
@@ -100,7 +102,7 @@ class HostedEnvironment(RecordedEnvironment):
         return await self._call("reset")
 
     def _build(self) -> None:
-        self._environment = self._make(dict(self._row), self.result.seed)
+        self._environment = self._make(copy.deepcopy(dict(self._row)), self.result.seed)
 
     async def _answer(self, reply: Reply) -> Step:
         return await self._call("step", reply)

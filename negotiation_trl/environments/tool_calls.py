@@ -1,12 +1,14 @@
 """Carries out a reply's tool calls as `GRPOTrainer` does. What goes wrong in one is its result."""
 
 import asyncio
+import copy
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
 from ..formats import Record
 from ..hosting import in_callers_thread
+from ..protocols import well_formed
 
 Tool = Callable[..., object]
 
@@ -24,7 +26,7 @@ async def call_tools(
     if waiting and loop:
         together = asyncio.run_coroutine_threadsafe(_gathered([work for _, work in waiting]), loop)
         results += zip((name for name, _ in waiting), await asyncio.wrap_future(together), strict=True)
-    messages = [{"role": "tool", "name": name, "content": _content(result)} for name, result in results]
+    messages = [{"role": "tool", "name": name, "content": well_formed(_content(result))} for name, result in results]
     return messages, sum(isinstance(result, Exception) for _, result in results)
 
 
@@ -34,7 +36,7 @@ def _attempt(call: Record, tool: Tool | None, name: str) -> object:
     if tool is None:
         return ValueError(f"Tool {name} not found.")  # as TRL words it, since the model reads this
     try:
-        return tool(**call["function"]["arguments"])
+        return tool(**copy.deepcopy(call["function"]["arguments"]))
     except Exception as error:  # noqa: BLE001 - the model is told, and the failure is counted
         return error
 

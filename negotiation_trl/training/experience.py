@@ -1,5 +1,6 @@
 """From scored groups to experience: each turn's advantage, and the turns as the teacher sees them."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -72,7 +73,8 @@ class ExperienceBuilder:
         """`index` is the episode's in its group."""
         chat, custom, record = self.setup.chat, self.feedback_func, group[index].record
         results, records = [each.result for each in group], [each.record for each in group]
-        rewrite = (lambda text: custom(episode=record, group=records, default=text)) if custom else None
+        own = copy.deepcopy(records) if custom else records  # which the rest of the group is yet to be shown
+        rewrite = (lambda text: custom(episode=own[index], group=own, default=text)) if custom else None
         coached, position = None, self.args.feedback_position
         if self.setup.task.coach:
             coached, position = after_privileged_context(coachs_feedback(record, len(plain.turns)), row), "turn"

@@ -2,21 +2,31 @@
 
 import copy
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
 from statistics import fmean
+from typing import Any
 
 import torch
 from accelerate.utils import gather_object
 from torch import Tensor
 from trl import GRPOTrainer
-from trl.trainer.utils import redact_secrets
+from trl.trainer.utils import is_async_callable, redact_secrets
 
 from ..players.local.chat import ChatFormat
+from ..protocols import well_formed
 from ..rollout.episodes import Episode, in_batches
+from ..terminal import say_once
+from .callbacks.completions import Completion, ToolUse, completion_metrics
+from .config import changed
 from .loss.advantages import group_advantages, nan_std, tied_groups, total_rewards
 from .rollouts import Batch
 from .tasks.task import Finished, Task
+
+Logged = tuple[int, list[float]]  # how many episodes one rank scored at once, and the values logged meanwhile
+_THE_TRAINERS = ("loss", "kl", "entropy", "grad_norm", "learning_rate", "epoch", "step", "num_tokens")
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,19 @@ class Scored:
     weights: Tensor  # (functions,)
     names: Sequence[str]  # of the functions
     group_size: int
+    logged: Sequence[tuple[str, Logged]] = ()  # by `log_metric`, with their names
+    held_out: Sequence[tuple[Completion, ToolUse]] = ()  # one for each episode
+
+    @staticmethod
+    def joined(parts: Sequence["Scored"], total: int) -> "Scored":
+        """A held-out dataset's batches, without the episodes past its end."""
+        return replace(
+            parts[0],
+            episodes=[each for part in parts for each in part.episodes][:total],
+            rewards=torch.cat([part.rewards for part in parts])[:total],
+            logged=[each for part in parts for each in part.logged],
+            held_out=[each for part in parts for each in part.held_out][:total],
+        )
 
     @property
     def groups(self) -> list[Sequence[Finished]]:
@@ -46,6 +69,37 @@ class Scored:
             metrics |= {f"rewards/{name}/mean": column.nanmean(), f"rewards/{name}/std": nan_std(column, 0)}
         return {name: value.item() for name, value in metrics.items()}
 
+    @property
+    def counts(self) -> dict[str, int]:
+        """How many episodes each mean reward is over."""
+        given = ~self.rewards.isnan()
+        counts = {f"rewards/{name}/mean": int(column.sum()) for name, column in zip(self.names, given.T, strict=True)}
+        return counts | {"reward": int(given.any(dim=1).sum())}
+
+    def logged_beside(self, taken: Collection[str]) -> dict[str, list[Logged]]:
+        """By name. One that is `taken` would be averaged with another figure."""
+        by_name = defaultdict(list)
+        for name, logged in self.logged:
+            if name in taken or name in _THE_TRAINERS:
+                say_once(
+                    f"`{name}` is one of the trainer's metrics, so a reward function's is logged as `logged/{name}`."
+                )
+                name = f"logged/{name}"
+            by_name[name].append(logged)
+        return by_name
+
+    def held_out_metrics(self, taken: Collection[str]) -> dict[str, float]:
+        """Each weighs an episode once, however the episodes fell into batches."""
+        own = self.metrics | completion_metrics(*zip(*self.held_out, strict=True))
+        return own | {name: _mean(logged) for name, logged in self.logged_beside([*own, *taken]).items()}
+
+
+def _mean(logged: Sequence[Logged]) -> float:
+    """A function that logs as often in every batch speaks of the batch. Otherwise each value is one episode's."""
+    of_batches = len({len(values) for _, values in logged}) == 1
+    pairs = [(value, size if of_batches else 1) for size, values in logged for value in values if not math.isnan(value)]
+    return fmean(*zip(*pairs, strict=True)) if pairs else math.nan
+
 
 class Rewards:
     def __init__(self, trainer: GRPOTrainer, task: Task, chat: ChatFormat) -> None:
@@ -61,14 +115,20 @@ class Rewards:
         ]
         shown = [task.shown_to_reward_funcs(*pair, self._chat) for pair in zip(episodes, batch.rows, strict=True)]
         prompts, completions = [each.prompt for each in shown], [each.completion for each in shown]
-        # Copies, so that no reward function can change the log.
+        # Copies, so that a reward function changes neither the log nor another episode. A group shares its row.
         inputs = [
-            {"episodes": copy.deepcopy(record), **row, **each.columns}
+            copy.deepcopy({"episodes": record, **row}) | dict(each.columns)
             for row, record, each in zip(batch.rows, records, shown, strict=True)
         ]
+        texts = [*map(copy.deepcopy, prompts)], [*map(copy.deepcopy, completions)]
         if trainer.environment_factories:
             trainer.environments = [each.instance for each in shown]
-        rewards = trainer._calculate_rewards(inputs, prompts, completions, [each.ids for each in shown])
+        trainer.reward_func_names = _distinct(trainer.reward_func_names)
+        functions = trainer.reward_funcs
+        if batch.counted < len(episodes):
+            functions = [_for_the_first(batch.counted, function) for function in functions]
+        with changed(trainer, reward_funcs=functions):
+            rewards = trainer._calculate_rewards(inputs, *texts, [list(each.ids) for each in shown])
         rewards[gather_object([result.reward is None for result in results])] = torch.nan
         weights = trainer.reward_weights.to(rewards.device)
 
@@ -80,21 +140,30 @@ class Rewards:
             record |= task.grade(result, total if math.isfinite(total) else None)
             turns = [*zip(episode.step_rewards, (len(turn.reply) for turn in episode.turns), strict=True)]
             finished.append(Finished(index, result, record, turns))
-        scored = Scored(gather_object(finished), rewards, weights, trainer.reward_func_names, batch.group_size)
-        self._log(scored, prompts, completions, "train" if batch.dataset is None else "eval")
+        logged = [(name, (batch.counted, [*map(float, values)])) for name, values in trainer._pending_metrics.items()]
+        trainer._pending_metrics.clear()
+        held_out = [(Completion.of(each), task.tool_use([each])) for each in episodes if batch.dataset is not None]
+        finished, logged, held_out = map(gather_object, (finished, logged, held_out))
+        scored = Scored(finished, rewards, weights, trainer.reward_func_names, batch.group_size, logged, held_out)
+        self._log_table(scored, prompts, completions, batch.counted)
         return scored
 
-    def _log(self, scored: Scored, prompts: list[object], completions: list[object], mode: str) -> None:
-        """What the functions have logged, and TRL's table of completions."""
+    def _log_table(self, scored: Scored, prompts: list[object], completions: list[object], counted: int) -> None:
+        """TRL's table of completions, with the columns of `log_extra`."""
         trainer, args = self._trainer, self._trainer.args
-        ranks = gather_object([(dict(trainer._pending_metrics), dict(trainer._pending_extra_logs))])
-        trainer._pending_metrics.clear()
+        own = [
+            (name, [*part, *[None] * (len(prompts) - len(part))])
+            for name, values in trainer._pending_extra_logs.items()
+            for part in in_batches(values, max(counted, 1))  # several functions may fill a column of one name
+        ]
         trainer._pending_extra_logs.clear()
-        for name in sorted({name for logged, _ in ranks for name in logged}):
-            trainer._metrics[mode][name].append(fmean(value for logged, _ in ranks for value in logged.get(name, [])))
-        for name in sorted({name for _, columns in ranks for name in columns}):
-            for _, columns in ranks:
-                trainer._logs["extra"][name].extend(redact_secrets(columns.get(name, [None] * len(prompts))))
+        names = _distinct([name for name, _ in own])
+        ranks, table = gather_object([{name: part for name, (_, part) in zip(names, own, strict=True)}]), trainer._logs
+        for name in sorted({*table["extra"], *(name for columns in ranks for name in columns)}):
+            column = table["extra"][name]
+            column.extend([None] * (len(table["prompt"]) - len(column)))  # it may begin in a later batch
+            for columns in ranks:
+                column.extend(well_formed(redact_secrets(columns.get(name, [None] * len(prompts)))))
         if args.log_completions or self._task.like_trl:
             trainer._logs["prompt"].extend(gather_object(redact_secrets(prompts)))
             trainer._logs["completion"].extend(gather_object(redact_secrets(completions)))
@@ -102,3 +171,29 @@ class Rewards:
                 trainer._logs["rewards"][name].extend(column.tolist())
             settings = scored.group_size, args.scale_rewards, args.multi_objective_aggregation
             trainer._logs["advantages"].extend(group_advantages(scored.rewards, scored.weights, *settings).tolist())
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    """Lambdas, and closures from one factory, have one name. The second becomes NAME_2."""
+    distinct: list[str] = []
+    for name in names:
+        numbered = (f"{name}_{number}" for number in count(2))
+        distinct.append(
+            next(each for each in numbered if each not in [*names, *distinct]) if name in distinct else name
+        )
+    return distinct
+
+
+def _for_the_first(episodes: int, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Hides the episodes that only fill a batch, of which the function would log too."""
+
+    def call(given: dict[str, Any]) -> Any:
+        return function(**{key: each[:episodes] if isinstance(each, list) else each for key, each in given.items()})
+
+    def plain(**given: Any) -> list[Any]:
+        return [*(call(given) if episodes else []), *[0.0] * len(given["prompts"][episodes:])]
+
+    async def awaiting(**given: Any) -> list[Any]:
+        return [*(await call(given) if episodes else []), *[0.0] * len(given["prompts"][episodes:])]
+
+    return function if isinstance(function, torch.nn.Module) else awaiting if is_async_callable(function) else plain

@@ -41,6 +41,12 @@ class Batch:
     number: int | None = None  # of a training batch
     first_group: int = 0
     dataset: str | None = None  # the name of a held-out one
+    total: int | None = None  # of its episodes. Those past the end only give each rank as many
+
+    @property
+    def counted(self) -> int:
+        """How many of its episodes, from the first, count."""
+        return sum(self.total is None or index < self.total for index in self.indices)
 
     def labels(self, index: int) -> Record:
         """Where the log says that an episode belongs."""

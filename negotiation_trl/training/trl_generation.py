@@ -1,7 +1,9 @@
 """Leaves generating to TRL where the user's settings or code need that, at the price of the shared tokens."""
 
+import copy
 import math
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields
 from functools import partial
 
@@ -13,9 +15,9 @@ from ..errors import InputError
 from ..formats import Record
 from ..players.local.prompt_formats import GivenContext
 from ..players.local.sampler import Draft, Sampler, Sampling
-from ..protocols import Conversation, Player, Reply, Row, Tokens
+from ..protocols import Conversation, Player, Reply, Row, Tokens, well_formed
 from ..rollout.episodes import Episode
-from .config import NegotiationConfig
+from .config import NegotiationConfig, changed
 from .loss.inputs import turns_of
 from .tasks.privileged import with_privileged_context
 from .tasks.prompts import Prompt
@@ -55,6 +57,15 @@ def _overrides(trainer: GRPOTrainer, name: str) -> bool:
     return getattr(getattr(trainer, name), "__func__", None) is not getattr(GRPOTrainer, name)
 
 
+def _as_the_run_samples(trainer: GRPOTrainer) -> AbstractContextManager[None]:
+    """`generate` takes whatever the run leaves unset, such as `min_p`, from the model's own generation config."""
+    if trainer.use_vllm:
+        return nullcontext()
+    config = copy.deepcopy(trainer.generation_config)
+    config.top_k = config.top_k or 0  # transformers' own default is 50
+    return changed(causal_lm(trainer.model), generation_config=config)
+
+
 class TrlSampler(Sampler):
     """Draws whole replies with TRL's `_generate_single_turn`, and so from torch's one random stream."""
 
@@ -82,7 +93,8 @@ class TrlSampler(Sampler):
         was_training, unlimited = trainer.model.training, trainer.args.max_completion_length is None
         if unlimited and not trainer.use_vllm:  # `generate` would stop after twenty tokens
             trainer.generation_config.max_new_tokens = min(draft.limit - len(draft.ids) for draft in live)
-        replies, logprobs, _ = trainer._generate_single_turn([list(each.sequence) for each in live], None, {}, 1)
+        with _as_the_run_samples(trainer):
+            replies, logprobs, _ = trainer._generate_single_turn([list(each.sequence) for each in live], None, {}, 1)
         trainer.model.train(was_training)
         stop_ids = {*stop_ids, trainer.processing_class.pad_token_id}  # with which `generate` fills a reply that ended
         for draft, ids, scores in zip(live, replies, logprobs or [None] * len(live), strict=True):
@@ -94,8 +106,9 @@ class TrlSampler(Sampler):
 
 def play_with_trl(trainer: GRPOTrainer, rows: Sequence[Row], seeds: Sequence[int], policy: Player) -> list[Episode]:
     """Each stretch of ids that the `env_mask` lets through is a turn."""
-    prompts = [row["prompt"] for row in rows]
-    prompt_ids, completion_ids, masks, completions, logprobs, _, extras, *_ = trainer._generate(prompts)
+    prompts = [copy.deepcopy(row["prompt"]) for row in rows]
+    with _as_the_run_samples(trainer):
+        prompt_ids, completion_ids, masks, completions, logprobs, _, extras, *_ = trainer._generate(prompts)
     given = {"prompt_ids": prompt_ids, "completion_ids": completion_ids, "env_mask": masks, "logprobs": logprobs}
     for name, values in given.items():
         if values is not None and len(values) != len(rows):
@@ -119,7 +132,7 @@ def play_with_trl(trainer: GRPOTrainer, rows: Sequence[Row], seeds: Sequence[int
             if not isinstance(each, list) or at < len(each)
         }
         environment = Prompt(row["prompt"], (), seed)
-        environment.shown = Shown(row["prompt"], completions[at], ids, columns)
+        environment.shown = Shown(row["prompt"], well_formed(completions[at]), ids, columns)
         episode = Episode(with_privileged_context(environment, {**row, **columns}), Conversation(policy, seed))
         _fill(episode, environment, turns_of(prompt, ids, mask, drawn), ids[-1] not in ends, trainer)
         episodes.append(episode)

@@ -28,9 +28,10 @@ class StepMeter(TrainerCallback):
         yield
         self._seconds[name] += _now() - started
 
-    def note(self, metrics: Mapping[str, float | None]) -> None:
+    def note(self, metrics: Mapping[str, float | None], counts: Mapping[str, int] | None = None) -> None:
+        """A log has the mean of all that was noted since the last, in which a value stands `counts` times."""
         for name, value in metrics.items():
-            self._metrics[name].append(math.nan if value is None else value)
+            self._metrics[name] += [math.nan if value is None else value] * ((counts or {}).get(name) or 1)
 
     def add(self, name: str, total: float, count: float) -> None:
         """Count toward a mean over the whole step and all ranks."""

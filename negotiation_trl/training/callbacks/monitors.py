@@ -115,7 +115,10 @@ class Monitors:
                 for each in groups[0]
             ]
         replies = {f"replies/{name}": value for name, value in signs.items()}
-        self.meter.note(metrics | task.mix(scored.episodes) | replies | scored.metrics)
+        own = metrics | task.mix(scored.episodes) | replies | scored.metrics
+        self.meter.note(own, scored.counts)
+        for name, values in scored.logged_beside(own).items():  # training's batches are of one size
+            self._trainer._metrics["train"][name] += [value for _, some in values for value in some]
 
     def _alert(self, level: str, signal: str, message: str) -> None:
         args, step = self._trainer.args, self._trainer.state.global_step

@@ -8,12 +8,13 @@ from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 from trl.chat_template_utils import parse_response
 
+from ...environments.actions import is_shallow
 from ...environments.hosted import RecordedEnvironment
 from ...errors import InputError, located
 from ...formats import Record
 from ...players.local.chat import ChatFormat
 from ...players.local.prompt_formats import ChatPrompts, PlainPrompts
-from ...protocols import ContextFull, Interruption, Message, Reply, Row, Step, Tokens, as_messages
+from ...protocols import ContextFull, Interruption, Message, Reply, Row, Step, Tokens, as_messages, well_formed
 from ...rollout.episodes import Episode
 from ...terminal import say_once
 from ..config import NegotiationConfig
@@ -104,5 +105,6 @@ def parsed(turn: Tokens, tokenizer: PreTrainedTokenizerBase, tools: Sequence[Rec
     ids = list(turn.reply)
     if ids and (getattr(tokenizer, "response_template", None) or getattr(tokenizer, "response_schema", None)):
         with suppress(RecursionError):  # JSON that is nested too deeply is no call
-            return parse_response(tokenizer, ids, prefix=list(turn.context), tools=list(tools))
+            if is_shallow(message := parse_response(tokenizer, ids, prefix=list(turn.context), tools=list(tools))):
+                return well_formed(message)
     return {"role": "assistant", "content": tokenizer.decode(ids, skip_special_tokens=True)}

@@ -1,6 +1,7 @@
 """The user's tools, and the instances of their `environment_factory`, which serve one batch after another."""
 
 import asyncio
+import copy
 import inspect
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -50,6 +51,11 @@ class Toolbox:
             name: [_schema(tool) for tool in self._tools_of(instance)]
             for name, instance in (firsts or {None: None}).items()
         }
+        for schemas in self._schemas.values():
+            if twice := [name for name, n in Counter(each["function"]["name"] for each in schemas).items() if n > 1]:
+                raise InputError(
+                    f"Two tools are called {twice[0]}, and the model could call only one. Rename the other."
+                )
         self.names = sorted({schema["function"]["name"] for each in self._schemas.values() for schema in each})
         self.has_tools = bool(self.names)
         self.pays = any(hasattr(instance, "get_reward") for instance in firsts.values())
@@ -78,7 +84,7 @@ class Toolbox:
             instance = made[self._lent[name]]
             self._lent[name] += 1
             columns = {key: value for key, value in row.items() if not (self._routed and key == "environment")}
-            reset = partial(instance.reset, **columns)
+            reset = partial(instance.reset, **copy.deepcopy(columns))
         tools = {tool.__name__: tool for tool in self._tools_of(instance)}
         return Kit(instance, reset, tools, self._schemas[name], self.loop, self.has_tools)
 

@@ -32,6 +32,7 @@ from ...protocols import (
     as_messages,
     completion_ids,
     text_of,
+    well_formed,
 )
 from ...rollout.episodes import Episode
 from ..config import NegotiationConfig
@@ -127,7 +128,7 @@ class ToolLoop(Prompt):
     async def _open(self) -> Step:
         if self.kit.reset and (observation := await in_callers_thread(self.kit.reset)) is not None:
             with located(f"What {type(self.kit.instance).__name__}.reset returned"):
-                self.prompt[-1]["content"] = _joined(self.prompt[-1]["content"], observation)
+                self.prompt[-1]["content"] = _joined(self.prompt[-1]["content"], well_formed(observation))
         first, *rest = as_messages(self.prompt)
         return Step([DetailedMessage(first.role, first.content, None, first.as_dict(), self.kit.schemas), *rest])
 
