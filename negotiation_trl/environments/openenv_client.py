@@ -6,7 +6,7 @@ from typing import Any
 from ..errors import require
 from ..formats import Record
 from ..protocols import Unavailable
-from .service import Answer, Full, Rejected, Service, Unreachable
+from .service import INVALID_RESET, Answer, Full, Rejected, Service, Unreachable
 
 
 class OpenEnvClient(Service):
@@ -60,8 +60,12 @@ def _ask(request: Callable[[], Any]) -> Answer:
     try:
         result = request()
     except RuntimeError as error:  # the server's own, with its code at the end
-        kinds = {"(code: CAPACITY_REACHED)": Full, "(code: VALIDATION_ERROR)": Rejected}
-        raise next((kind for code, kind in kinds.items() if str(error).endswith(code)), Unavailable)(error) from None
+        if str(error).endswith("(code: CAPACITY_REACHED)"):
+            raise Full(error) from None
+        invalid = str(error).endswith("(code: VALIDATION_ERROR)") or str(error).startswith(
+            f"Server error: {INVALID_RESET}"
+        )
+        raise (Rejected if invalid else Unavailable)(error) from None
     except (OSError, WebSocketException, ValueError) as error:
         raise Unavailable(type(error).__name__) from None
     except AttributeError:  # OpenEnv's client calls `get` on whatever came

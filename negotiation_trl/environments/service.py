@@ -20,6 +20,7 @@ from .fields import check_done, check_reward
 FAILURES_THAT_MEAN_DOWN = 256  # episodes in a row
 LONGEST_PAUSE = 2.0  # seconds between tries for a free session
 OUTAGE_TIMEOUTS = 10  # by default, an outage may last for so many time-outs
+INVALID_RESET = "Invalid reset"  # how the served game says so, since OpenEnv gives all its errors one code
 
 
 class Full(Exception):

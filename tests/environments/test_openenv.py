@@ -1,12 +1,13 @@
 """Through real OpenEnv server processes."""
 
+import httpx2
 import pytest
 from serving import serving
-from stand_in import completion
+from stand_in import completion, failure
 from support import Parrot, lines, run_command
 from transformers import TrainerCallback
 
-from negotiation_trl import OpenEnvClient, Reply, Unavailable
+from negotiation_trl import OpenEnvClient, Reply, Unavailable, load_catalog
 from negotiation_trl.catalog.loading import read_products
 from negotiation_trl.environments.hosted import HostedEnvironment
 from negotiation_trl.errors import InputError
@@ -89,6 +90,48 @@ def test_an_action_that_the_server_finds_invalid_is_the_models_error(game):
     assert (table.result.outcome, table.result.reward) == ("unreadable", -1)
 
 
+@pytest.mark.parametrize(
+    ("route", "body", "status", "message"),
+    [
+        ("reset", '{"codenme": "lamp"}', 400, "Did you mean `codename`"),
+        ("reset", '{"codename": "nothing"}', 400, "codename 'nothing'"),
+        ("reset", '{"codename": ["\\ud83d"]}', 400, "no product here"),
+        ("reset", '{"list_price": 5}', 400, "its own catalogue"),
+        ("reset", '{"session_id": "a"}', 400, "OpenEnvClient"),
+        ("reset", '{"seed": NaN}', 422, "seed"),
+        ("reset", "{", 422, "JSON"),
+        ("step", '{"action": {"text": "Hello"}}', 400, "WebSocket at /ws"),
+        ("step", '{"action": {"txet": "\\ud83d"}}', 422, "txet"),
+        ("step", '{"action": {"type": []}}', 400, "list"),
+    ],
+)
+def test_a_bad_http_request_is_told_its_fault(game, route, body, status, message):
+    headers = {"Content-Type": "application/json"}
+    answer = httpx2.post(f"{game.url}/{route}", content=body, headers=headers, trust_env=False)
+    assert answer.status_code == status
+    assert message in answer.json()["detail"]
+
+
+def test_a_reset_that_would_play_something_else_is_refused(game):
+    row = read_products("demo")[0].to_row()
+    for fields, message in [({"sead": 1}, "Did you mean `seed`"), (row | {"budget": 1.23}, "not the same here")]:
+        with pytest.raises(InputError, match=f"refused a reset.*{message}"):
+            client(game.url)(fields, 1).reset()
+    with session(game.url) as table, pytest.raises(RuntimeError, match="whole number"):
+        table.reset(seed="1")
+
+
+def test_half_an_emoji_from_either_side_costs_no_episode(server):
+    server.queue = [completion("Talk: Fine \ud83d\nAction: [REJECT]"), failure(402, "SECRET")]
+    with serving(*SERVE, "--seller", server.url, "--first-mover", "seller") as game, session(game.url) as table:
+        assert "Fine ?" in table.reset(seed=0).observation["messages"][-1]["content"]
+        last = table.step({"text": "Talk: Bye \ude00\nAction: [QUIT]"})
+        failed = httpx2.post(f"{game.url}/reset", trust_env=False)
+    assert (last.reward, last.observation["outcome"]) == (0, "buyer_quit")
+    assert last.observation["episode"]["turns"][-1]["text"] == "Talk: Bye ?\nAction: [QUIT]"
+    assert (failed.status_code, "SECRET" in failed.text) == (502, False)
+
+
 def test_a_dropped_session_is_not_replaced_by_a_new_one(game):
     episode = client(game.url)({}, 1)
     episode.reset()
@@ -162,5 +205,7 @@ def test_the_multi_issue_game_is_served_too():
     with serving(*SERVE, "--game", "multi_issue", "--seller", "scripted") as server, session(server.url) as played:
         assert "[PROPOSE] food=COUNT" in str(played.reset(codename="casino_1", seed=0).observation["messages"])
         last = played.step({"text": "Action: [PROPOSE] food=0, water=0, firewood=0"})
+        row = load_catalog("casino", game="multi_issue")["test"][0]
+        assert not played.reset(**row).done
     assert (last.done, last.observation["episode"]["points"]) == (True, [0, 36])
     assert last.reward == pytest.approx(-5 / 31)
