@@ -6,10 +6,11 @@ import shutil
 import sys
 
 import pytest
+from peft import LoraConfig
 from support import ROOT, lines
 from surface import surface
 
-from negotiation_trl import evaluate
+from negotiation_trl import evaluate, load_catalog
 from negotiation_trl.cli import main
 from negotiation_trl.players.folders import TINY
 from negotiation_trl.report.page import Report
@@ -120,6 +121,79 @@ def test_a_later_format_is_refused_with_a_message(stored, capsys, monkeypatch, f
     with pytest.raises(SystemExit, match="2"):
         main(command.split())
     assert "Upgrade the package" in capsys.readouterr().err
+
+
+@pytest.fixture
+def second(tmp_path, monkeypatch):
+    shutil.copytree(DATA / "format_2", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(TINY, tmp_path / "base")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def titles(log):
+    return list(dict.fromkeys(each["product"]["title"] for each in lines(log)))
+
+
+@pytest.mark.parametrize("by", ["recipe", "script"])
+def test_a_run_that_was_split_by_position_resumes_on_its_own_split(second, recipe, make_trainer, by):
+    if by == "recipe":
+        recipe("--config recipe.yaml --max_steps 3 --resume_from_checkpoint true")
+    else:
+        catalog, config = (
+            load_catalog("products.csv", validation_size=2),
+            json.loads((second / "run/run.json").read_text()),
+        )
+        assert catalog["validation"]["title"] != ["Rug", "Hammock"]
+        names = ["output_dir", "opponent", "budget_ratio", "max_completion_length", "per_device_train_batch_size"]
+        names += ["learning_rate", "adam_epsilon", "lr_scheduler_type", "num_generations_eval", "save_strategy"]
+        data = {"train_dataset": catalog["train"], "eval_dataset": catalog["validation"]}
+        adapter = LoraConfig(r=1, lora_alpha=32, target_modules=["q_proj"], task_type="CAUSAL_LM")
+        trainer = make_trainer(
+            "base", max_steps=3, peft_config=adapter, **data, **{name: config["config"][name] for name in names}
+        )
+        trainer.train(resume_from_checkpoint=True)
+        trainer.evaluate()
+        trainer.save_model()
+    # As that release went on.
+    assert [each["grad_norm"] for each in lines("run/metrics.jsonl")] == pytest.approx(
+        [0.275902, 0.404708, 0.285242], rel=1e-3
+    )
+    assert titles("run/episodes.jsonl") == ["Stool", "Mirror", "Tent"]
+    assert titles("run/eval_episodes.jsonl") == ["Rug", "Hammock"]
+    evaluate("run", "scripted", episodes=1, output_dir="after")
+    assert titles("after/episodes.jsonl") == ["Blender", "Clock"]
+
+
+@pytest.mark.parametrize("model", ["run", "run/checkpoint-1", "exported"])
+def test_an_earlier_runs_rules_and_split_follow_it(second, model):
+    if model == "exported":
+        main(["export", "run", "--output-dir", model])
+    again = evaluate(model, "scripted", episodes=2, output_dir="again")
+    assert again["settings"]["game"] == json.loads((second / "evaluation/eval.json").read_text())["settings"]["game"]
+    assert lines("again/episodes.jsonl") == lines("evaluation/episodes.jsonl")
+    evaluate(model, "scripted", episodes=1, split="validation", validation_size=5, output_dir="more")
+    assert titles("more/episodes.jsonl") == ["Rug", "Hammock"]
+
+
+def test_what_an_earlier_run_logged_is_not_held_out_once_its_catalogue_has_changed(second):
+    (second / "products.csv").write_text("title,list_price,cost\nStool,60,25\nVase,30,10\n")
+    evaluate(
+        "run",
+        "scripted",
+        [{"title": title, "list_price": 60, "cost": 25} for title in ("Stool", "Vase")],
+        output_dir="e",
+    )
+    assert titles("e/episodes.jsonl") == ["Vase"]
+
+
+def test_the_second_format_replays_and_is_reported(second, capsys):
+    for log in ("run/episodes.jsonl", "run/eval_episodes.jsonl", "evaluation/episodes.jsonl"):
+        main(["replay", log, "--json"])
+        replayed = [json.loads(line)["reward"] for line in capsys.readouterr().out.splitlines()]
+        assert replayed == [each["reward"] for each in lines(log)]
+    runs = Report([second / "run", second / "evaluation"]).data()["runs"]
+    assert [sum(len(group["episodes"]) for group in each["groups"]) for each in runs] == [12, 4]
 
 
 def test_stored_multi_issue_episodes_keep_their_verdicts(capsys):

@@ -1,11 +1,14 @@
 """Loads a catalogue and splits it into train, validation and test products."""
 
+import hashlib
 import os
 import random
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ..errors import InputError, check_choice, check_count, located
 from ..terminal import say_once
@@ -21,6 +24,9 @@ from .sheets import Sheet, check_rows, from_arrow, from_records
 TEST_SHARE = 128 / 930
 SPLIT_SEED = 42
 DECIMAL_MARKS = {"point": ".", "comma": ","}
+# Of `amazon` and `demo`, by their titles in order. Published figures rest on their splits, from whatever source.
+_PUBLISHED = ("60643787ac3fac6b", "74fb1096b34997d7")
+T = TypeVar("T")
 
 
 def read_products(
@@ -84,24 +90,6 @@ def _adopt_notation(sheet: Sheet, prices: PriceReader) -> None:
             prices.agree(currency, f"a column is called {name!r}")
 
 
-def split_products(
-    products: list[Product], test_split: str = "first", validation_size: int = 0, source: Any = "the catalogue"
-) -> dict[str, list[Product]]:
-    check_choice("test_split", test_split, ["first", "last"])
-    check_count("validation_size", validation_size, least=0)
-    if len(products) < 2:
-        raise InputError(f"{_name_of(source)} has {len(products)} products, too few to split. Give it at least 2.")
-    shuffled = list(products)
-    random.Random(SPLIT_SEED).shuffle(shuffled)
-    size = max(1, round(len(products) * TEST_SHARE))
-    test, rest = (shuffled[:size], shuffled[size:]) if test_split == "first" else (shuffled[-size:], shuffled[:-size])
-    if validation_size >= len(rest):
-        raise InputError(f"`validation_size` is {validation_size}, but the train split has {len(rest)}. Lower it.")
-    if not validation_size:
-        return {"train": rest, "test": test}
-    return {"train": rest[:-validation_size], "validation": rest[-validation_size:], "test": test}
-
-
 @dataclass(frozen=True)
 class Reading:
     """The arguments of `load_catalog`."""
@@ -112,20 +100,86 @@ class Reading:
     list_price: str = "highest"
     test_split: str = "first"
     skip_incomplete: bool = False
+    split_by: str = "identity"
+
+    def __post_init__(self) -> None:
+        check_choice("test_split", self.test_split, ["first", "last"])
+        check_count("validation_size", self.validation_size, least=0)
+        check_choice("split_by", self.split_by, ["identity", "position"])
+
+    @property
+    def divides(self) -> bool:
+        """Whether it says how to split."""
+        return (self.validation_size, self.test_split, self.split_by) != (0, "first", "identity")
 
     def read(self, source: Any) -> list[Product]:
         return read_products(source, self.list_price, self.columns, self.decimal, self.skip_incomplete)
 
     def split(self, source: Any) -> dict[str, list[Product]]:
-        return split_products(self.read(source), self.test_split, self.validation_size, source)
+        products = self.read(source)
+        if len(products) < 2:
+            raise InputError(f"{_name_of(source)} has {len(products)} products, too few to split. Give it at least 2.")
+        draws = [int(identity_of(each), 16) / 2**64 for each in products]
+        if is_lone := len({*draws}) == 1:
+            say_once(
+                "All rows have one title, so they are one product, and a run has nothing to hold out. Number them."
+            )
+        is_published = short_hash("\n".join(each.title for each in products)) in _PUBLISHED
+        if self.split_by == "position" or is_published or is_lone:
+            return self._by_position(products)
+        return self.by_draws(products, draws, TEST_SHARE)
+
+    def by_draws(self, scenarios: Sequence[T], draws: Sequence[float], test_share: float) -> dict[str, list[T]]:
+        """Each has a number from 0 to 1 that follows from its identity, and so a side whatever else is listed."""
+        by_draw: dict[float, list[T]] = {}
+        for scenario, draw in zip(scenarios, draws, strict=True):
+            by_draw.setdefault(draw if self.test_split == "first" else 1 - draw, []).append(scenario)
+        alike = [by_draw[draw] for draw in sorted(by_draw)]
+        tested = min(max(sum(draw < test_share for draw in by_draw), 1), len(alike) - 1)
+        rest, validation = alike[tested:], list[T]()
+        while rest and len(validation) < self.validation_size:
+            validation += rest.pop()
+        train, test = ([each for some in part for each in some] for part in (rest, alike[:tested]))
+        return self._named(train, validation, test)
+
+    def _by_position(self, products: list[Product]) -> dict[str, list[Product]]:
+        random.Random(SPLIT_SEED).shuffle(products)
+        size, first = max(1, round(len(products) * TEST_SHARE)), self.test_split == "first"
+        test, rest = (products[:size], products[size:]) if first else (products[-size:], products[:-size])
+        trained = max(len(rest) - self.validation_size, 0)
+        return self._named(rest[:trained], rest[trained:], test)
+
+    def _named(self, train: list[T], validation: list[T], test: list[T]) -> dict[str, list[T]]:
+        if not train:
+            raise InputError(
+                f"`validation_size` is {self.validation_size}, but the train split has {len(validation)}. Lower it."
+            )
+        return {"train": train, **({"validation": validation} if validation else {}), "test": test}
+
+
+def identity_of(product: Product) -> str:
+    """By its title, which outlasts a new price or place. The demo's titles recur, so there the codename counts too."""
+    title = " ".join(unicodedata.normalize("NFKC", product.title).casefold().split())
+    return short_hash(f"{title}\n{product.codename}" if (product.codename, product.title) in _demo_names() else title)
+
+
+@cache
+def _demo_names() -> set[tuple[str, str]]:
+    return {(each.codename, each.title) for each in demo_products()}
+
+
+def short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
 def load_splits(catalog: Any, split: str, how: Reading) -> dict[str, list[Product]]:
     """From what `load_catalog` takes or returns. A lone dataset is the split to evaluate."""
     if isinstance(catalog, str | os.PathLike):
         splits = how.split(catalog)
-    elif (how.list_price, how.test_split, how.validation_size) != ("highest", "first", 0):
-        raise InputError("`list_price`, `test_split` and `validation_size` have no effect on a loaded catalogue.")
+    elif how.divides or how.list_price != "highest":
+        raise InputError(
+            "`list_price`, `split_by`, `test_split` and `validation_size` have no effect on a loaded catalogue."
+        )
     else:
         splits = {}
         for name, rows in (catalog if isinstance(catalog, Mapping) else {split: catalog}).items():

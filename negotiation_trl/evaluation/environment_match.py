@@ -2,9 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, cast
 
 from ..analysis.metrics import Logged, Measured
@@ -25,6 +24,8 @@ from .match import Match
 
 if TYPE_CHECKING:
     from ..players.remote import RemotePlayer
+
+_NO_ROWS = "`catalog` must hold the environment's rows: a file, a Dataset, or a list of dicts."
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,9 @@ class EnvironmentMatch(Match):
         self._player = self._load()
         return {"buyer": cast("RemotePlayer", self._player)} if self.spec.kind == "server" else {}
 
+    def own_code(self) -> dict[str, object]:
+        return {"buyer": self.spec.player, "environment": self._make}
+
     def episode(self, index: int, repeat: int, stand_in: Player | None) -> Episode:
         """As in training, the episodes of a row share the environment's seed."""
         row, seed = self.scenarios[index].row, derive_seed(self.seed, index)
@@ -87,12 +91,12 @@ class EnvironmentMatch(Match):
         return {"outcomes": dict(outcomes.most_common()), "audit": {}}
 
 
-def load_rows(source: object, split: str, reading: Reading, limit: int | None) -> list[_Row]:
+def load_rows(source: object, split: str, reading: Reading) -> Iterator[_Row]:
     """A file's or a lone dataset's rows are all evaluated. Of a dataset with splits, those of `split`."""
     rows = source
     if isinstance(source, str) and source in ("demo", "amazon"):
         rows = [each.to_row() for each in make_game().load_splits(source, split, reading)[split]]
-    elif reading != Reading():
+    elif replace(reading, split_by="identity") != Reading():
         raise InputError("An environment's rows are read as they are. Remove the settings of a catalogue of products.")
     elif isinstance(source, str | os.PathLike):
         with located("`catalog`"):
@@ -101,7 +105,10 @@ def load_rows(source: object, split: str, reading: Reading, limit: int | None) -
     if isinstance(rows, Mapping):
         check_choice("split", split, rows)
         rows = rows[split]
-    taken = list(islice(rows, limit)) if isinstance(rows, Iterable) else []
-    if not taken or not all(isinstance(row, Mapping) for row in taken):
-        raise InputError("`catalog` must hold the environment's rows: a file, a Dataset, or a list of dicts.")
-    return [_Row(row, str(number)) for number, row in enumerate(taken, 1)]
+    number = 0
+    for number, row in enumerate(rows if isinstance(rows, Iterable) else [None], 1):
+        if not isinstance(row, Mapping):
+            raise InputError(_NO_ROWS)
+        yield _Row(row, str(number))
+    if not number:
+        raise InputError(_NO_ROWS)

@@ -20,12 +20,16 @@ class EvalFolder:
         self.path, self._log = path, path / EPISODES.name
         self.used_before: Record = {}  # by role, in earlier calls
 
-    def reader(self, overwrite: bool) -> int:
-        """An evaluation that is carried on keeps the reader that it began with."""
-        stored = None if overwrite else self._stored()
-        return self._read(stored)["settings"]["reader"] if stored else READER
+    def begun_with(self, overwrite: bool) -> tuple[int, str | None]:
+        """An evaluation that is carried on keeps its reader and, if it is older than `split_by`, its split."""
+        if overwrite or not (stored := self._stored()):
+            return READER, None
+        settings = self._read(stored)["settings"]
+        source = settings.get("products", {}).get("source", {})
+        is_older = source.get("catalog") and "split_by" not in source and "name" not in settings["game"]
+        return settings["reader"], "position" if is_older else None
 
-    def played_so_far(self, settings: Record, scenarios: Sequence[Scenario], overwrite: bool) -> list[Measured]:
+    def played_so_far(self, about: Record, scenarios: Sequence[Scenario], overwrite: bool) -> list[Measured]:
         """Refuses a folder that holds anything but this evaluation, or one of its first scenarios."""
         if RUN.exists(self.path):
             raise InputError(f"{self.path} holds a training run. Give the evaluation a folder of its own.")
@@ -34,29 +38,36 @@ class EvalFolder:
         refuse_to_replace([self.path / each.name for each in taken], "an evaluation", "folder")
         if overwrite or not stored:
             return []
-        earlier = self._read(stored)
+        earlier, settings = self._read(stored), about["settings"]
         count = earlier["settings"].get("products", {}).get("count")
         as_limited = settings | {"products": settings["products"] | describe_scenarios(scenarios[:count])}
         if difference := next(differences(earlier["settings"], as_limited), None):
             raise InputError(
                 f"{self.path} holds another evaluation ({difference}). Choose another folder, or pass --overwrite."
             )
+        for name, identity in about["identities"].items():
+            if (then := earlier.get("identities", {}).get(name)) != identity or identity is None:
+                cause = "is another, or has changed" if then and identity else "cannot be told to be the same"
+                raise InputError(
+                    f"{self.path} holds an evaluation whose `{name}` {cause}. Choose another folder, or pass "
+                    "--overwrite. To carry evaluations on, give such an object a `fingerprint` from the start."
+                )
         self.used_before = earlier.get("usage", {})
         if not self._log.exists():
             return []
         mend_last_line(self._log)
         return self.episodes()
 
-    def begin(self, settings: Record, afresh: bool) -> None:
+    def begin(self, about: Record, afresh: bool) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         if afresh:
             self._remove(EPISODES)
             self._remove(BASELINE_REWARDS)
-        self.note_usage(settings, self.used_before)
+        self.note_usage(about, self.used_before)
         self._remove(EVALUATION)
 
-    def note_usage(self, settings: Record, usage: Record) -> None:
-        PENDING_EVALUATION.write(self.path, {"settings": settings, "usage": usage})
+    def note_usage(self, about: Record, usage: Record) -> None:
+        PENDING_EVALUATION.write(self.path, about | {"usage": usage})
 
     def log(self, records: Iterable[Record]) -> None:
         EPISODES.append(self.path, records)

@@ -1,23 +1,23 @@
 """Plays a buyer against a seller on held-out scenarios, or a model in an environment, and measures it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from ..catalog.loading import Reading
+from ..analysis.settings import ROW
 from ..environments.hosted import MakeEnvironment
-from ..errors import InputError, check_count, check_number, located
+from ..errors import InputError, check_choice, check_count, check_number, located
 from ..files import as_stored
 from ..formats import Record
-from ..games.catalogs import USUAL_CATALOG, or_usual
-from ..games.game import DEFAULT
-from ..games.own_reward import GameReward, OwnReward
-from ..games.registry import make_game
-from ..games.rules import OTHER, Role, Rules
+from ..games.game import DEFAULT, S
+from ..games.own_reward import GameReward
+from ..games.rules import OTHER, Role
 from ..players.preparing import MAX_CONTEXT_LENGTH, MAX_TOKENS, Side
+from ..players.runs import Run, describe_game, game_and_reading, leading, row_identity
 from ..players.spec import OPPONENT_TEMPERATURE, PlayerSpec, Spec
 from ..protocols import Player
+from ..terminal import say_once
 from .environment_match import EnvironmentMatch, load_rows
 from .eval_folder import EvalFolder
 from .game_match import GameMatch, with_prompts
@@ -28,40 +28,44 @@ from .playing import carry_out
 def evaluate(
     buyer: Spec | Player,
     seller: Spec | Player | None = None,
-    catalog: object = USUAL_CATALOG,
+    catalog: object = None,
     *,
     output_dir: str | os.PathLike[str],
-    role: Role = "buyer",
+    role: Role | None = None,
     persona: str | None = None,
     episodes: int = 4,
     temperature: float | None = None,
     seed: int = 0,
     prompts: Spec | None = None,
     split: str = "test",
-    validation_size: int = 0,
+    validation_size: int | None = None,
     columns: Mapping[str, str] | str | None = None,
     decimal: str | None = None,
-    list_price: str = "highest",
-    test_split: str = "first",
-    max_turns: int = 6,
-    seller_attempts: int = 6,
-    below_cost: str = "resample",
-    show_price_history: bool = False,
+    list_price: str | None = None,
+    test_split: str | None = None,
+    split_by: str | None = None,
+    max_turns: int | None = None,
+    seller_attempts: int | None = None,
+    below_cost: str | None = None,
+    show_price_history: bool | None = None,
     max_context_length: int = MAX_CONTEXT_LENGTH,
     batch_size: int = 64,
     overwrite: bool = False,
-    skip_incomplete: bool = False,
+    skip_incomplete: bool | None = None,
     limit: int | None = None,
-    game: str = DEFAULT,
+    game: str | None = None,
     game_reward: GameReward | None = None,
-    first_mover: Role = "buyer",
-    budget_ratio: float | None = None,
-    currency: str = "$",
+    first_mover: Role | None = None,
+    budget_ratio: float | str | None = None,
+    currency: str | None = None,
     environment: MakeEnvironment | str | None = None,
 ) -> Record:
     """Write `eval.json` and `episodes.jsonl` into `output_dir`, and return what `eval.json` holds.
 
     Called again with the same settings, it carries on where it stopped, and plays unscored episodes again.
+
+    The game, role, rules, reward and catalogue that are left out are those of a trained player's run. With no such
+    player, they are the defaults of `NegotiationConfig`, and the game's usual catalogue.
 
     Args:
         buyer: A player spec: a script, a model's name or folder, a URL, a `Player`, or a mapping with settings.
@@ -74,12 +78,13 @@ def evaluate(
         temperature: The scored side's: 1 unless given, and 0 is greedy.
         seed: The seed of all episodes.
         prompts: A shipped set, a YAML file or a mapping. By default, each model gets those it was trained with.
-        split: "test", "validation" or "train".
+        split: "test", "validation" or "train". The first two leave out whatever the scored model was trained on.
         validation_size: As in `load_catalog`.
         columns: As in `load_catalog`.
         decimal: As in `load_catalog`.
         list_price: As in `load_catalog`.
         test_split: As in `load_catalog`.
+        split_by: As in `load_catalog`.
         skip_incomplete: As in `load_catalog`.
         max_turns: How many turns each side has.
         seller_attempts: How many invalid replies in a row from the opponent end an episode.
@@ -90,9 +95,10 @@ def evaluate(
         overwrite: Start afresh in a folder that holds an evaluation.
         limit: Play only so many of the first products. A later call with more, or with no limit, adds the rest.
         game: "price", or "multi_issue" for a deal over several issues.
-        game_reward: A function of the `episode`, or its dotted path, that replaces the game's reward.
+        game_reward: A function of the `episode`, or its dotted path, that replaces the game's reward. With
+            "none", a run's function is left aside.
         first_mover: The side that speaks first.
-        budget_ratio: Every budget, as a share of the list price, in place of the catalogue's.
+        budget_ratio: Every budget, as a share of the list price, in place of the catalogue's. "none" keeps those.
         currency: The sign or code with which prices are written and read.
         environment: What makes your own `Environment` from a row and a seed, or its dotted path. `buyer` then plays
             in it, on the rows that `catalog` holds, and there is no `seller`.
@@ -117,36 +123,82 @@ def evaluate(
     if temperature is not None:
         check_number("temperature", temperature, 0)
     folder = EvalFolder(Path(output_dir).expanduser())
-    rules = Rules(max_turns, seller_attempts, below_cost, show_price_history, role, folder.reader(overwrite))
-    rules = replace(rules, first_mover=first_mover, budget_ratio=budget_ratio, currency=currency)
-    reading = Reading(validation_size, columns, decimal, list_price, test_split, skip_incomplete)
     specs = _parse_specs(buyer, seller, persona)
+    runs = {seat: spec.recorded.run for seat, spec in specs.items()}
+    role = role or next((seat for seat in OTHER if runs[seat].role == seat), "buyer")
+    check_choice("role", role, OTHER)
     if temperature is not None and specs[role].temperature not in (None, temperature):
         raise InputError(f"`temperature` differs from the one in the {role}'s spec. Keep one.")
     side = Side(role, 1.0 if temperature is None else temperature, MAX_TOKENS, max_context_length)
 
+    reader, begun_by = folder.begun_with(overwrite)
+    given: Record = {"game": game, "game_reward": game_reward, "role": role, "catalog": catalog, "split": split}
+    given |= {"max_turns": max_turns, "seller_attempts": seller_attempts, "below_cost": below_cost}
+    given |= {"show_price_history": show_price_history, "first_mover": first_mover, "budget_ratio": budget_ratio}
+    given |= {"currency": currency, "validation_size": validation_size, "columns": columns, "decimal": decimal}
+    given |= {"list_price": list_price, "test_split": test_split, "skip_incomplete": skip_incomplete}
+    given |= {"split_by": split_by or begun_by}
+    in_an_environment = environment is not None or (seller is None and runs["buyer"].is_of_an_environment)
+    given |= {"environment": environment} if in_an_environment else {}
+    given = leading(runs[role], runs[OTHER[role]]).complete(given, needs_its_catalog=True)
+    chosen, reading = game_and_reading(given, reader, persona=specs["seller"].persona)
+
     match: Match
-    if environment is not None:
-        of_a_game = {name: value for name, value in rules.changed.items() if name != "max_turns"}
+    if in_an_environment:
+        of_a_game = {name: value for name, value in chosen.rules.changed.items() if name != "max_turns"}
         of_a_game |= {"game": None if game == DEFAULT else game, "game_reward": game_reward}
         _refuse_beside_an_environment(seller=seller, persona=persona, prompts=prompts, **of_a_game)
-        catalog = "demo" if catalog is USUAL_CATALOG else catalog
-        rows, side = load_rows(catalog, split, reading, limit), replace(side, in_a_game=False)
-        match = EnvironmentMatch(environment, rows, specs["buyer"], side, max_turns, episodes, seed)
+        rows = load_rows(catalog := given.get("catalog", "demo"), split, reading)
+        kept, left_out = _held_out(rows, split, ROW, lambda each: row_identity(each.row), runs[role], limit)
+        side, turns = replace(side, in_a_game=False), chosen.rules.max_turns
+        match = EnvironmentMatch(given["environment"], kept, specs["buyer"], side, turns, episodes, seed)
     else:
         if seller is None:
             raise InputError("An evaluation needs a `seller`, such as scripted, or an `environment`. Name one.")
-        plain = make_game(game, rules=rules, persona=specs["seller"].persona, own_reward=OwnReward.of(game_reward))
-        chosen, catalog = with_prompts(plain, specs, prompts), or_usual(catalog, plain)
+        chosen, catalog = with_prompts(chosen, specs, prompts), given.get("catalog", chosen.default_catalog)
         splits = chosen.load_splits(catalog, split, reading)
+        scenarios, left_out = _held_out(splits[split], split, chosen.noun, chosen.identity, runs[role], limit)
         sides = {role: side, OTHER[role]: replace(side, role=OTHER[role], temperature=OPPONENT_TEMPERATURE)}
-        match = GameMatch(chosen, splits[split][:limit], splits.get("train", []), specs, sides, episodes, seed)
+        match = GameMatch(chosen, scenarios, splits.get("train", []), specs, sides, episodes, seed)
 
     source: Record = {"catalog": os.fspath(catalog) if isinstance(catalog, str | os.PathLike) else None, "split": split}
     source |= {"limit": limit} if limit else {}
     products = {"source": source | asdict(reading), **describe_scenarios(match.scenarios)}
-    settings = match.settings | {"reader": rules.reader, "products": products, "episodes": match.repeats, "seed": seed}
-    return carry_out(match, folder, as_stored(settings), batch_size, overwrite)
+    settings = match.settings | {"reader": reader, "products": products, "episodes": match.repeats, "seed": seed}
+    about = {"settings": as_stored(settings), "identities": match.identities(), "trained_on": left_out}
+    return carry_out(match, folder, about, batch_size, overwrite)
+
+
+def _held_out(
+    scenarios: Iterable[S], split: str, noun: str, identity: Callable[[S], str], run: Run, limit: int | None
+) -> tuple[list[S], int]:
+    """The first `limit` that the run did not train on, unless `split` asks for those, and how many were passed over."""
+    kept, left_out, known = list[S](), 0, frozenset() if split == "train" else run.trained_on
+    for scenario in scenarios:
+        if known and identity(scenario) in known:
+            left_out += 1
+            continue
+        kept.append(scenario)
+        if len(kept) == limit:
+            break
+    if not kept:
+        raise InputError(
+            f"{run.model} was trained on every {noun} of this {split} split, so none is held out. Evaluate it on "
+            "others, or pass --split train to see how it does on what it knows."
+        )
+    if left_out:
+        say_once(f"{run.model} was trained on {left_out} {noun}s of this {split} split. They are left out.")
+    return kept, left_out
+
+
+def describe_setting(result: Record) -> str:
+    """What an evaluation was played with, for the terminal."""
+    settings = result["settings"]
+    game, source = settings["game"], settings["products"]["source"]
+    if "environment" in game:
+        return f"Played with: --environment {game['environment']} --max-turns {game['max_turns']}"
+    left_out = f". Left out as trained on: {result['trained_on']}" if result["trained_on"] else ""
+    return f"Played with: {describe_game(game, source)}{left_out}"
 
 
 def _parse_specs(buyer: Spec | Player, seller: Spec | Player | None, persona: str | None) -> dict[Role, PlayerSpec]:

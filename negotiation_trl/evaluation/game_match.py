@@ -71,6 +71,10 @@ class GameMatch(Match):
         servers = [role for role in OTHER if self.specs[role].kind == "server"]
         return {role: cast("RemotePlayer", self._players[role](self.scenarios[0], 0)) for role in servers}
 
+    def own_code(self) -> dict[str, object]:
+        reward = self.game.own_reward
+        return {**{role: spec.player for role, spec in self.specs.items()}, "game_reward": reward and reward.function}
+
     def baselines(self) -> tuple[dict[str, Player], int]:
         return baselines_for(self.game, [self.specs[self._other]], self.repeats)
 

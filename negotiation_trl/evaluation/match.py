@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from ..analysis.metrics import Measured
 from ..formats import Record
+from ..functions import identity_of
 from ..games.game import Scenario
 from ..games.rules import Role
 from ..protocols import Player
@@ -40,6 +41,14 @@ class Match(ABC):
     @abstractmethod
     def findings(self, played: Sequence[Measured]) -> Record:
         """What eval.json holds beside the metrics."""
+
+    @abstractmethod
+    def own_code(self) -> dict[str, object]:
+        """The players, environment and reward function, by their settings. None for what is not the user's own."""
+
+    def identities(self) -> dict[str, str | None]:
+        """Call before they play, which may change them."""
+        return {name: identity_of(each) for name, each in self.own_code().items() if each is not None}
 
     def baselines(self) -> tuple[dict[str, Player], int]:
         """The scripts to set beside the scored side, and their episodes for each scenario."""

@@ -18,18 +18,19 @@ from .eval_folder import EvalFolder
 from .match import Match
 
 
-def carry_out(match: Match, folder: EvalFolder, settings: Record, batch_size: int, overwrite: bool) -> Record:
+def carry_out(match: Match, folder: EvalFolder, about: Record, batch_size: int, overwrite: bool) -> Record:
+    """`about` is the part of eval.json that is known before any episode is played."""
     count = len(match.scenarios)
-    played, usage = folder.played_so_far(settings, match.scenarios, overwrite), None
+    played, usage = folder.played_so_far(about, match.scenarios, overwrite), None
     unplayed = range(len(played), count * match.repeats)
     if wanted := [*(index for index, each in enumerate(played) if each.reward is None), *unplayed]:
         bill = Bill(match.load(), folder.used_before)
-        folder.begin(settings, afresh=not played)
+        folder.begin(about, afresh=not played)
         scripts, repeats = match.baselines()
         if unplayed and folder.baseline_groups() < count:
             keys = [(index, repeat) for index in range(count) for repeat in range(repeats)]
             folder.log_baselines(list(play_baselines(scripts, keys, batch_size, match.play)))
-        _play(wanted, played, match, folder, settings, batch_size, bill)
+        _play(wanted, played, match, folder, about, batch_size, bill)
         usage = bill.so_far()
     result = {
         "episodes": len(played),
@@ -37,7 +38,7 @@ def carry_out(match: Match, folder: EvalFolder, settings: Record, batch_size: in
         "metrics": intervals(Tally.of(in_groups(played, count))),
         **match.findings(played),
         "usage": usage or folder.used_before,
-        "settings": settings,
+        **about,
         "versions": library_versions(),
     }
     folder.finish(result)
@@ -50,7 +51,7 @@ def _play(
     played: list[Measured],
     match: Match,
     folder: EvalFolder,
-    settings: Record,
+    about: Record,
     batch_size: int,
     bill: Bill,
 ) -> None:
@@ -63,7 +64,7 @@ def _play(
             except Stop as error:
                 raise InputError(f"{error} The same command carries on from {len(played)} episodes.") from error
             finally:
-                folder.note_usage(settings, bill.so_far())
+                folder.note_usage(about, bill.so_far())
             logged, records = len(played), {}
             for index, episode in zip(indices, batch, strict=True):
                 records[index] = match.record(episode, group=index // match.repeats, tokens=episode.token_count)

@@ -1,27 +1,21 @@
 """A game's scenarios as the datasets that the trainer takes."""
 
+import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from ..catalog.loading import Reading
-from .game import DEFAULT, Game
+from ..formats import Record
+from .game import DEFAULT
 from .registry import make_game
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
 
-
-class _Unnamed(str):
-    """Tells the released default from the same name, given on purpose."""
-
-
-USUAL_CATALOG = _Unnamed("amazon")
-
-
-def or_usual(catalog: object, game: Game) -> object:
-    """Where the user named no catalogue, the game's own."""
-    return game.default_catalog if isinstance(catalog, _Unnamed) else catalog
+_LOADED = "negotiation_trl.load_catalog: "
 
 
 def load_catalog(
@@ -34,13 +28,14 @@ def load_catalog(
     test_split: str = "first",
     skip_incomplete: bool = False,
     game: str = DEFAULT,
+    split_by: str = "identity",
 ) -> "DatasetDict":
     """Load products as the splits `train`, `test` and, if asked for, `validation`.
 
     Args:
         source: "amazon" (downloaded once), "demo" (generated), a `Dataset`, a list of rows, or a CSV, TSV, JSON,
             JSON Lines, Parquet or xlsx file or a folder of them.
-        validation_size: How many products to take from the end of the train split, for tuning.
+        validation_size: How many products to take from the train split, for tuning.
         columns: What your columns are called, such as `{"title": "Name", "cost": "Wholesale price"}`.
         decimal: "point" or "comma". Needed only where a price such as `1.299` is in doubt.
         list_price: For Amazon records, "highest" (the larger of the listed and the highest price) or "listed".
@@ -48,6 +43,7 @@ def load_catalog(
         skip_incomplete: Leave out and name the rows that lack a title, a list price or a cost.
         game: With "multi_issue", the rows are that game's scenarios, and `source` is "demo", "casino", "item_pools",
             a list of scenarios, or a file or folder of them.
+        split_by: A product's "identity" decides its split, or its "position", as for runs of releases up to 0.1.
 
     Example:
     ```python
@@ -58,12 +54,24 @@ def load_catalog(
     print(catalog["train"][0]["title"], catalog["train"][0]["list_price"])
     ```
     """
-    reading = Reading(validation_size, columns, decimal, list_price, test_split, skip_incomplete)
+    reading = Reading(validation_size, columns, decimal, list_price, test_split, skip_incomplete, split_by)
     chosen = make_game(game)
     splits = chosen.split(source, reading)
 
     import pyarrow as pa
-    from datasets import Dataset, DatasetDict
+    from datasets import Dataset, DatasetDict, DatasetInfo, NamedSplit
 
     rows = {name: [scenario.to_row() for scenario in part] for name, part in splits.items()}
-    return DatasetDict({name: Dataset(pa.Table.from_pylist(each, chosen.schema())) for name, each in rows.items()})
+    tables = {name: pa.Table.from_pylist(each, chosen.schema()) for name, each in rows.items()}
+    named = {"catalog": os.fspath(source)} if isinstance(source, str | os.PathLike) else {}
+    about = _LOADED + json.dumps(named | asdict(reading), default=dict)
+    return DatasetDict({name: Dataset(each, DatasetInfo(about), NamedSplit(name)) for name, each in tables.items()})
+
+
+def loaded_with(dataset: object) -> Record:
+    """The `catalog` and its reading, if `load_catalog` made this dataset or one that it was derived from."""
+    about = getattr(dataset, "description", None)
+    with suppress(ValueError):  # datasets of several catalogues were joined
+        if isinstance(about, str) and about.startswith(_LOADED):
+            return json.loads(about.removeprefix(_LOADED))
+    return {}

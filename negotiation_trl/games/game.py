@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
-from ..catalog.loading import Reading
+from ..catalog.loading import Reading, short_hash
 from ..formats import Record
 from ..protocols import Feedback, Interruption, Message, Player
 from ..terminal import format_table
@@ -110,6 +110,10 @@ class Game(ABC, Generic[S, E]):
 
     @abstractmethod
     def scenario(self, row: object) -> S: ...
+
+    def identity(self, scenario: S) -> str:
+        """A hash that is equal for two scenarios if to train on one is to have seen the other."""
+        return short_hash(repr(scenario.to_row()))
 
     @abstractmethod
     def load_splits(self, catalog: object, split: str, reading: Reading) -> dict[str, list[S]]:

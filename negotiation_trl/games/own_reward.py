@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import InputError, located
 from ..formats import Record
-from ..functions import digest_of, find_function, name_of
+from ..functions import digest_of, find_function, name_of, path_of
 from ..protocols import LARGEST_REWARD
 from ..terminal import say_once
 
@@ -26,9 +26,10 @@ class OwnScore:
 class OwnReward:
     def __init__(self, given: GameReward) -> None:
         with located("`game_reward`"):
-            self._function = given if callable(given) else find_function(given)
-            self._call = _with_an_episode(self._function)
-        self.name, self.digest = name_of(self._function), digest_of(self._function)
+            self.function = given if callable(given) else find_function(given)
+            self._call = _with_an_episode(self.function)
+        self.path = given if isinstance(given, str) else path_of(given)
+        self.name, self.digest = name_of(self.function), digest_of(self.function)
 
     @classmethod
     def of(cls, given: GameReward | None) -> "OwnReward | None":

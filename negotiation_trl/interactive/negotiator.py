@@ -15,7 +15,7 @@ from ..games.price.game import PriceGame
 from ..games.price.moves import Action, Move, Statement
 from ..games.price.referee import Negotiation
 from ..games.rules import OTHER, Role, Rules
-from ..players.opponent import prepare_opponent
+from ..players.opponent import prepare_opponent, runs_of
 from ..players.spec import Spec
 from ..protocols import Player
 from .house import House
@@ -49,11 +49,13 @@ class Negotiator:
         player: A player spec, such as a trained model's folder.
         product: A mapping with `title` and `list_price`, and perhaps a `description`.
         limit: In dollars: the most that it pays as the buyer, or the least that it takes as the seller.
-        role: The side that it plays, "buyer" or "seller".
+        role: The side that it plays, "buyer" or "seller". This and the rules are by default those that the model was
+            trained with, and else those of `NegotiationConfig`.
         max_turns: How many turns each side has.
         seed: The seed of its replies.
         first_mover: The side that speaks first.
         currency: The sign or code in which prices are written and read. All amounts are then in that currency.
+        show_price_history: Show it the product's `current_price` and `average_price`.
 
     Example:
     ```python
@@ -72,17 +74,24 @@ class Negotiator:
         product: Mapping[str, Any],
         limit: float,
         *,
-        role: Role = "buyer",
-        max_turns: int = 6,
+        role: Role | None = None,
+        max_turns: int | None = None,
         seed: int = 0,
-        first_mover: Role = "buyer",
-        currency: str = "$",
+        first_mover: Role | None = None,
+        currency: str | None = None,
+        show_price_history: bool | None = None,
     ) -> None:
-        check_choice("role", role, OTHER)
-        self._role = role
+        _, run = runs_of(player)
+        if (trained_for := run.settings.get("game", PriceGame.name)) != PriceGame.name:
+            raise InputError(
+                f"{run.model} was trained for `game: {trained_for}`, and a Negotiator bargains over a price."
+            )
+        self._role: Role = role or run.role or "buyer"
+        check_choice("role", self._role, OTHER)
         priced = self._priced(product, limit)
-        rules = Rules(max_turns, role=OTHER[role], first_mover=first_mover, currency=currency)
-        self._game, load = prepare_opponent(player, PriceGame(rules))
+        given = {"max_turns": max_turns, "first_mover": first_mover, "currency": currency}
+        rules = run.complete(given | {"show_price_history": show_price_history, "role": OTHER[self._role]})
+        self._game, load = prepare_opponent(player, PriceGame(Rules(**rules)))
         self._player = load()
         self._begin(priced, seed)
 

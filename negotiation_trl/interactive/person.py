@@ -63,6 +63,7 @@ class PersonsGames:
         except Unavailable as error:
             raise InputError(f"The other side did not answer ({error}). Try again.") from None
         if house.episode.ending:
+            self._game.settle(house.episode)
             append_json_lines(self.log, [self._game.record(house.episode)])
 
     def state(self) -> Record:

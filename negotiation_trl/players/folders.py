@@ -1,7 +1,7 @@
 """Finds a model's files, and keeps beside them the prompts that it was trained with. Imports no torch."""
 
 import hashlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from ..errors import InputError, located
@@ -11,11 +11,12 @@ from ..games.prompts import Prompts
 from ..games.registry import make_game
 from ..reading import read_json
 from ..terminal import say_once
+from .runs import Run
 
 TINY = Path(__file__).parent / "tiny"
 BUNDLED = {name: TINY.with_name(name.replace("-", "_")) for name in ("tiny", "tiny-coachable", "tiny-trader")}
-_OPTIONAL = ["chat_template_kwargs", "coach"]  # in a model's record
-OWN_BASE = "base_model"  # in an adapter's folder: what lies under it, if no name loads that
+_OPTIONAL = ["chat_template_kwargs", "coach", "run"]  # in a model's record
+OWN_BASE = "base_as_trained"  # in an adapter's folder: what lies under it, if no name loads that
 _SAMPLE_BYTES = 65_536
 
 
@@ -50,6 +51,7 @@ class ModelRecord:
     reasoning: str | None = None
     game: str = DEFAULT
     chat_template_kwargs: Record | None = None
+    run: Run = field(default_factory=Run, kw_only=True)
 
     def prompts_or(self, otherwise: Prompts) -> Prompts:
         """Its own, if they are for the same game."""
@@ -80,20 +82,29 @@ def _adapter_config(model: str, revision: str | None) -> Record | None:
 
 def write_record(folder: Path, record: ModelRecord, coach: Record | None = None) -> None:
     """`coach` is what the run's coach has learned, if it had one."""
-    stored = asdict(record) | {"coach": coach}
+    stored = asdict(record) | {"coach": coach, "run": record.run.to_record()}
     MODEL_RECORD.write(folder, {key: value for key, value in stored.items() if value or key not in _OPTIONAL})
 
 
 def read_record(model: str, revision: str | None = None) -> ModelRecord:
     path = find_file(model, MODEL_RECORD.name, revision)
-    if path is None:
+    stored = MODEL_RECORD.read(path.parent) if path else {}
+    run = Run.of(model, path.parent if path else Path(locate(model)), stored)
+    if path is None or run.is_of_an_environment:  # whose run has no prompts of its own
         base = base_of(model, revision)
-        return read_record(base, base_revision(model, revision)) if base else ModelRecord()
-    stored = MODEL_RECORD.read(path.parent)
+        under = read_record(base, base_revision(model, revision)) if base else ModelRecord()
+        return replace(under, run=run) if run.is_of_an_environment else under
     with located(path):
         game = make_game(stored.get("game"))
         prompts = game.prompts.changed(stored.get("prompts"))
-        return ModelRecord(prompts, stored.get("reasoning"), game.name, stored.get("chat_template_kwargs"))
+        return ModelRecord(prompts, stored.get("reasoning"), game.name, stored.get("chat_template_kwargs"), run=run)
+
+
+def whole_record(folder: Path) -> Record:
+    """A model's negotiation.json, with what an earlier release left to the files of its run. For an export."""
+    stored = MODEL_RECORD.read(folder)
+    run = Run.of(str(folder), folder, stored).to_record()
+    return {"prompts": None} | stored | {"run": run} if run else stored
 
 
 def weights_digest(model: str) -> str | None:

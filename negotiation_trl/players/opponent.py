@@ -8,17 +8,27 @@ from ..errors import located
 from ..games.game import Game
 from ..games.rules import OTHER
 from ..protocols import Player
-from .folders import locate, read_record
+from .folders import ModelRecord, locate, read_record
 from .preparing import MAX_CONTEXT_LENGTH, MAX_TOKENS, Side, prepare_player
+from .runs import Run
 from .spec import OPPONENT_TEMPERATURE, PlayerSpec
+
+
+def runs_of(opponent: object, prompts: str | None = None) -> tuple[Run, Run]:
+    """Those of the guest, if `prompts` name a trained model, and of the opponent."""
+    with located("the opponent"):
+        return _guests_record(prompts).run, PlayerSpec.parse(opponent).recorded.run
+
+
+def _guests_record(prompts: str | None) -> ModelRecord:
+    return read_record(prompts) if prompts and Path(locate(prompts)).is_dir() else ModelRecord()
 
 
 def prepare_opponent(given: object, game: Game, prompts: str | None = None) -> tuple[Game, Callable[[], Player]]:
     """The game with both sides' prompts, and the opponent's loader. `prompts` are the guest's, or a trained model."""
     role = OTHER[game.rules.role]
-    is_a_model = prompts and Path(locate(prompts)).is_dir()
-    recorded = read_record(prompts) if prompts and is_a_model else None
-    guests = recorded.prompts_or(game.prompts) if recorded and recorded.prompts else game.prompts.changed(prompts)
+    recorded = _guests_record(prompts)
+    guests = recorded.prompts_or(game.prompts) if recorded.prompts else game.prompts.changed(prompts)
     with located(f"the {role}"):
         spec = PlayerSpec.parse(given)
         # No token tree, whose cache lasts as long as the event loop: here, for good.

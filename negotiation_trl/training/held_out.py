@@ -12,6 +12,7 @@ from ..evaluation.baselines import Keys, play_baselines
 from ..formats import Record
 from ..protocols import Player, Row
 from ..rollout.episodes import Episode, in_batches
+from ..terminal import say_once
 from .config import NegotiationConfig
 from .output.run_folder import RunFolder
 from .rewards import Scored
@@ -34,6 +35,8 @@ class HeldOut:
     ) -> dict[str, float]:
         """Every row is played `num_generations_eval` times, by `loss_of`. The metrics' names begin with `name`."""
         args, repeats = self.args, self.rollouts.held_out_repeats
+        if not (rows := self._unseen(rows, name)):
+            return {}
         total = len(rows) * repeats
 
         def batch_of(indices: Sequence[int]) -> Batch:
@@ -67,6 +70,16 @@ class HeldOut:
             if baselines:
                 self.folder.log_baselines(record | {"dataset": name} for record in baselines)
         return named
+
+    def _unseen(self, rows: Sequence[Row], name: str) -> Sequence[Row]:
+        kept = rows if "train" in name.split("_") else self.task.held_out(rows)
+        if len(kept) < len(rows):
+            say_once(
+                f"The model is trained on {len(rows) - len(kept)} of the {len(rows)} rows to evaluate, so "
+                f"{'they are left out' if kept else 'nothing is held out, and nothing is evaluated'}. To score such "
+                'rows, pass them as eval_dataset={"train": rows}.'
+            )
+        return kept
 
     def _play_baselines(
         self, name: str, rows: int, repeats: int, batch_of: Callable[[Sequence[int]], Batch]

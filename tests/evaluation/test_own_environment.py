@@ -28,6 +28,8 @@ class Doubling:
 class Squaring:
     """Right for 0 and 2."""
 
+    fingerprint = "whether or not it is available"
+
     def __init__(self, fails_on=None):
         self.fails_on, self.asked = fails_on, 0
 

@@ -135,7 +135,8 @@ def _registered(monkeypatch):
 def test_it_is_trained_on_replayed_and_reported(make_trainer, tmp_path, capsys):
     rows = Dataset.from_dict({"codename": ["a", "b"]})
     model = shutil.copytree(TINY, tmp_path / "model", ignore=shutil.ignore_patterns("negotiation.json"))  # its prompts
-    trainer = make_trainer(model, train_dataset=rows, eval_dataset=rows, game="wordy", output_dir=str(tmp_path / "run"))
+    data = {"train_dataset": rows, "eval_dataset": Dataset.from_dict({"codename": ["c", "d"]})}
+    trainer = make_trainer(model, **data, game="wordy", output_dir=str(tmp_path / "run"))
     trainer.train()
     trainer.evaluate()
     (metrics,), episodes = log(trainer, "metrics"), log(trainer, "episodes")
@@ -148,7 +149,7 @@ def test_it_is_trained_on_replayed_and_reported(make_trainer, tmp_path, capsys):
         e["reward"] for e in episodes
     ]
     (run,) = Report([tmp_path / "run"]).data()["runs"]
-    assert {episode["title"] for group in run["groups"] for episode in group["episodes"]} == {"a", "b"}
+    assert {episode["title"] for group in run["groups"] for episode in group["episodes"]} == {*"abcd"}
     assert run["results"][0]["bars"][-1]["mean"] == pytest.approx(0.3)
 
 

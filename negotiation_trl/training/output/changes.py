@@ -6,13 +6,17 @@ from typing import Any
 
 from peft import PeftConfig
 from transformers import PreTrainedConfig
+from trl import GRPOTrainer
 
 from ...analysis.settings import differences
 from ...errors import InputError
 from ...files import as_stored
 from ...formats import RUN, Record
+from ...functions import identity_of
+from ...games.own_reward import OwnReward
 from ...reading import read_json
 from ..config import NegotiationConfig
+from ..tasks.datasets import digest_rows
 from .checkpoints import is_trls, read_seal
 from .row_order import micro_batches_done
 
@@ -28,7 +32,8 @@ _SET_BY = {
     "optimizer_layout": "`deepspeed` and the number of processes",
     "moving_averages": "`teacher_model_kind`, `sdpo_lambda`, `sdpo_lambda_final`, `sync_ref_model` and snapshots",
     "opponent": "`opponent` and `opponent_selection`",
-    "catalog": "`train_dataset`: in a recipe `catalog`, `validation_size`, `test_split` and how it is read",
+    "catalog": "`train_dataset`: in a recipe `catalog`, `validation_size`, `test_split` and how it is read. For "
+    'a run of a release up to 0.1, a script passes `split_by="position"` to `load_catalog`',
     "held_out": "`eval_dataset`: in a recipe `catalog`, `validation_size` and `test_split`",
     "initial_model": "`model`: in a recipe `model_name_or_path`",
     "initial_digest": "`model` and `model_init_kwargs`: in a recipe also `dtype` and `model_revision`",
@@ -52,11 +57,42 @@ WARM_START_SETTINGS = [
 ]
 _ADAPTER = ["r", "lora_alpha", "use_rslora", "use_dora", "bias", "rank_pattern", "alpha_pattern"]
 _ADAPTED_PARTS = ["target_modules", "target_parameters", "modules_to_save"]
+_OF_A_PLACE = ["base_model_name_or_path", "peft_version", "inference_mode", "auto_mapping"]
 
 
 def settings_to_record(args: NegotiationConfig) -> Record:
     recipe = {name: args._given[name] for name in WARM_START_SETTINGS if name in args._given}
     return {"config": as_stored({name: getattr(args, name) for name in RECORDED}), "recipe": recipe}
+
+
+def inputs_to_record(trainer: GRPOTrainer, identity: Mapping[str, Any], functions: Record) -> Record:
+    """What tells runs apart beside their settings, with None where that is not known. No seed is in it."""
+    rows, args = identity["catalog"], trainer.args
+    adapters = {name: config.to_dict() for name, config in getattr(trainer.model, "peft_config", {}).items()}
+    starts_as_given = "initial_digest" in identity and not args._given.get("warm_start_steps")
+    return {
+        "train_dataset": {"digest": rows["digest"] and digest_rows(trainer.train_dataset, in_order=False)},
+        **({"model": identity["initial_digest"]} if starts_as_given else {}),
+        "adapter": {name: _as_set(config) for name, config in adapters.items()},
+        "functions": functions,
+    }
+
+
+def identify_functions(args: NegotiationConfig, given: Mapping[str, object]) -> Record:
+    """Call before they run, which may change what they hold."""
+    reward = OwnReward.of(args.game_reward)
+    given = {**given} | {
+        "game_reward": reward and reward.function,
+        "opponent": [each.spec.player for each in args.pool if each.spec.player],
+    }
+    return {name: identity_of(each) for name, each in given.items() if each}
+
+
+def _as_set(config: Record) -> Record:
+    """The fields of an adapter's config that are set, and say nothing of where or by which version it was made."""
+    kept = {name: value for name, value in config.items() if value is not None and name not in _OF_A_PLACE}
+    kept = {name: _as_set(value) if isinstance(value, dict) else value for name, value in kept.items()}
+    return {name: sorted(value) if isinstance(value, set) else value for name, value in kept.items()}
 
 
 def check_resumable(checkpoint: Path, identity: Mapping[str, Any], args: NegotiationConfig) -> None:
@@ -136,11 +172,19 @@ def _recorded(checkpoint: Path) -> Record:
 
 def _identity_differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterable[str]:
     for key in (key for key in now if key in then):
-        # A held-out set may be added or dropped, but no result may be set beside one on other rows.
-        names = [name for name in now[key] if name in then[key]] if key == "held_out" else None
-        old, new = (each[key] if names is None else {name: each[key][name] for name in names} for each in (then, now))
+        old, new = then[key], now[key]
+        if key == "held_out":  # a set may be added or dropped, but no result may be set beside one on other rows
+            new = {name: _as_known(rows, old[name]) for name, rows in new.items() if name in old}
+            old = {name: _as_known(old[name], rows) for name, rows in new.items()}
+        elif key == "catalog":
+            old, new = _as_known(old, new), _as_known(new, old)
         if found := "; ".join(differences(old, new, key)):
             yield f"{found} (set by {_SET_BY[key]})" if key in _SET_BY else found
+
+
+def _as_known(rows: Record, other: Record) -> Record:
+    """Earlier releases took the digest of a sample alone."""
+    return rows if rows.get("whole_digest") and other.get("whole_digest") else rows | {"whole_digest": None}
 
 
 def _differences(then: Mapping[str, Any], now: Mapping[str, Any], names: Iterable[str]) -> list[str]:

@@ -32,7 +32,6 @@ from ...formats import (
     RUN,
     RUN_LOGS,
     STATUS,
-    USAGE,
     Log,
     Record,
 )
@@ -107,7 +106,7 @@ class RunFolder:
                 tokenizer.save_pretrained(saved)
                 names = [path.relative_to(self.path) for path in others]
                 taken |= {self.path / name for name in filecmp.cmpfiles(self.path, saved, names, shallow=False)[1]}
-        refuse_to_replace(sorted({*taken, *USAGE.foreign(self.path)}), "the run", "`output_dir`")
+        refuse_to_replace(sorted(taken), "the run", "`output_dir`")
 
     def move_aside(self) -> None:
         """An earlier run goes whole into the first free one of earlier-1, earlier-2 and so on."""

@@ -1,7 +1,7 @@
 """A game against a pool of opponents, as the trainer's task."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from ...errors import InputError, located
 from ...evaluation.baselines import baselines_for
 from ...evaluation.match import describe_scenarios
 from ...formats import Record
+from ...games.catalogs import loaded_with
 from ...games.environment import GameEnvironment
 from ...games.game import Referee, Scenario
 from ...games.own_reward import OwnReward
@@ -22,6 +23,7 @@ from ...players.folders import ModelRecord, write_record
 from ...players.local.chat import ChatFormat
 from ...players.local.player import FORCED_FINISH
 from ...players.preparing import notice_if_it_cannot_offer
+from ...players.runs import Run, without_defaults
 from ...protocols import Message, Player, Row
 from ..config import NegotiationConfig
 from ..weights.frozen import FrozenWeights
@@ -50,12 +52,14 @@ class Bargaining(Task[Referee]):
         self.pool = Pool(args, self.game, others_prompts=plain.prompts.changed(args.prompts))
         self.coach = choose_coach(self.game, args)
         self._pooled = len(self.pool.opponents) > 1
-        self._scenarios: dict[str, list[Scenario]] = {}
+        self._seen_before = recorded.run.trained_on
+        self._trained_on = self._seen_before
+        self._source: Record = {}
         self._categories: list[str] = []
 
     def check(self, name: str, dataset: Dataset, chat: ChatFormat, max_context_length: int) -> None:
         with located(f"`{name}`"):
-            self._scenarios[name], openings = self.read(dataset)
+            _, openings = self.read(dataset)
         notice_if_it_cannot_offer("The model", chat, self.game)
         shortest = len(chat.context(min(openings, key=lambda messages: len(messages[-1].content))))
         if shortest > max_context_length:
@@ -74,7 +78,9 @@ class Bargaining(Task[Referee]):
         return scenarios, openings
 
     def prepare(self, train_dataset: Dataset) -> Record:
-        scenarios, rules = self._scenarios["train_dataset"], self.game.rules
+        scenarios, rules = [self.game.scenario(row) for row in train_dataset], self.game.rules
+        self._trained_on = self._seen_before | {*map(self.game.identity, scenarios)}
+        self._source = loaded_with(train_dataset)
         counts = Counter(scenario.category for scenario in scenarios)
         self._categories = [category for category, _ in counts.most_common(MOST_CATEGORIES)]
         settings = {"reasoning": self._args.reasoning, "prompts": self.game.prompts.of(rules.role)}
@@ -87,6 +93,13 @@ class Bargaining(Task[Referee]):
 
     def fingerprint(self, dataset: Dataset) -> Record:
         return describe_scenarios([self.game.scenario(row) for row in dataset])
+
+    def note_imitated(self, episodes: Iterable[Referee]) -> None:
+        """What a warm start learns from is trained on too."""
+        self._trained_on |= {self.game.identity(each.scenario) for each in episodes}
+
+    def held_out(self, rows: Sequence[Row]) -> Sequence[Row]:
+        return [row for row in rows if self.game.identity(self.game.scenario(row)) not in self._trained_on]
 
     def load_opponents(self, frozen: FrozenWeights, chat: ChatFormat) -> None:
         for opponent in self.pool.opponents:
@@ -149,7 +162,10 @@ class Bargaining(Task[Referee]):
     def save(self, model_folder: Path) -> None:
         fitted = self.coach.fitted() if self.coach else None
         record = ModelRecord(self.game.prompts, self._args.reasoning, self.game.name, self._args.chat_template_kwargs)
-        write_record(model_folder, record, fitted)
+        reward, rules = self.game.own_reward, self.game.rules
+        settings = rules.settings | without_defaults(self._source) | ({"game_reward": reward.path} if reward else {})
+        run = Run("", settings, reward.digest if reward else None, " ".join(self._trained_on))
+        write_record(model_folder, replace(record, run=run), fitted)
 
     def state_dict(self) -> Record:
         coach = {"coach": self.coach.state_dict()} if self.coach else {}

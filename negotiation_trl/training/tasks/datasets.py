@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, TypeAlias
@@ -16,6 +17,7 @@ from ...protocols import Row
 Rows: TypeAlias = Dataset | IterableDataset
 CHECKED_ROWS = 32  # of those that take work to make. Later ones are checked as they are played
 DIGESTED_ROWS = 1000
+STREAMED_ROWS, STREAMED_SECONDS = 10_000, 20  # a stream may have no end
 
 
 def first_row(name: str, dataset: object) -> Row:
@@ -40,8 +42,26 @@ def count_up_to(dataset: Rows, enough: int) -> int:
     return len(dataset) if isinstance(dataset, Dataset) else sum(1 for _ in islice(dataset, enough))
 
 
+def digest_rows(dataset: Rows, in_order: bool = True) -> str | None:
+    """Of every row of a table, before any transform, or of a stream's first. None if those come too slowly."""
+    hashes, deadline = [], time.monotonic() + STREAMED_SECONDS
+    if is_table := isinstance(dataset, Dataset):
+        rows = (row for batch in dataset.with_format("arrow").iter(1000) for row in batch.to_pylist())
+    for row in rows if is_table else islice(dataset, STREAMED_ROWS):
+        hashes.append(hashlib.sha256(json.dumps(row, sort_keys=True, default=_in_full).encode()).digest())
+        if not is_table and time.monotonic() > deadline:
+            return None
+    return hashlib.sha256(b"".join(hashes if in_order else sorted(hashes))).hexdigest()
+
+
+def _in_full(value: Any) -> object:
+    """An array's text leaves out its middle, and an image's has its address."""
+    return value.tolist() if hasattr(value, "tolist") else value.tobytes() if hasattr(value, "tobytes") else str(value)
+
+
 def fingerprint(dataset: Rows) -> Record:
-    """Tells one set of rows from another. Rows that are drawn anew at each reading have no digest."""
+    """Tells one set of rows from another. `digest` is of a sample as it is played, and None if that is drawn anew at
+    each reading."""
 
     def digest() -> str:
         if isinstance(dataset, Dataset):
@@ -52,7 +72,12 @@ def fingerprint(dataset: Rows) -> Record:
 
     first = digest()
     is_steady = (isinstance(dataset, Dataset) and not _is_transformed(dataset)) or digest() == first
-    return {"count": len(dataset) if isinstance(dataset, Dataset) else None, "digest": first if is_steady else None}
+    is_table = isinstance(dataset, Dataset)
+    return {
+        "count": len(dataset) if is_table else None,
+        "digest": first if is_steady else None,
+        "whole_digest": digest_rows(dataset) if is_steady or is_table else None,
+    }
 
 
 def _is_transformed(dataset: Dataset) -> bool:

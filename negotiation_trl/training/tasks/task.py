@@ -98,6 +98,10 @@ class Task(ABC, Generic[R]):
     def fingerprint(self, dataset: Rows) -> Record:
         """Tells one set of rows from another."""
 
+    def held_out(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """Those that the model is not trained on, and was not before this run."""
+        return rows
+
     def load_opponents(self, frozen: FrozenWeights, chat: ChatFormat) -> None:
         return
 

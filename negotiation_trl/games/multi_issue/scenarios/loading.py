@@ -1,13 +1,12 @@
 """Loads scenarios, and splits them so that none of the test set is trained on, under whatever name."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from ....catalog.loading import Reading
-from ....errors import InputError, check_choice, check_count, check_keys, located
+from ....catalog.loading import Reading, short_hash
+from ....errors import InputError, check_keys, located
 from ....protocols import derive_seed
 from ....reading import JSON_MEGABYTES, read_json_lines, read_text, read_yaml
 from ....terminal import say_once
@@ -99,31 +98,28 @@ def _rows_in(path: Path) -> Iterator[Placed]:
 
 def split_scenarios(source: object, reading: Reading) -> dict[str, list[Agenda]]:
     """By a hash of the issues and points, so that a scenario falls on the same side in every catalogue that has it."""
-    check_choice("test_split", reading.test_split, ["first", "last"])
-    check_count("validation_size", reading.validation_size, least=0)
-    by_draw = defaultdict(list)
-    for scenario in read_scenarios(source, reading):
-        draw = derive_seed(scenario.issues, scenario.buyer, scenario.seller) / 2**64
-        by_draw[draw if reading.test_split == "first" else 1 - draw].append(scenario)
-    if len(by_draw) == 1:
-        return _copies_of(next(iter(by_draw.values()))[0], reading)
-    alike = [by_draw[draw] for draw in sorted(by_draw)]
-    tested = min(max(sum(draw < TEST_SHARE for draw in by_draw), 1), len(alike) - 1)
-    rest, validation = alike[tested:], list[Agenda]()
-    while rest and len(validation) < reading.validation_size:
-        validation += rest.pop()
-    if not rest:
-        raise InputError(f"`validation_size` is {reading.validation_size}, which leaves nothing to train on. Lower it.")
-    train, test = ([each for some in part for each in some] for part in (rest, alike[:tested]))
+    scenarios = read_scenarios(source, reading)
+    if len({*map(identity_of, scenarios)}) == 1:
+        return _copies_of(scenarios[0], reading)
+    draws = [derive_seed(each.issues, each.buyer, each.seller) / 2**64 for each in scenarios]
+    splits = reading.by_draws(scenarios, draws, TEST_SHARE)
     if isinstance(source, str) and source == "demo":
-        train += [
-            copy for each in train if each.category == "casino" for copy in _copies(each, "copy", CAMPSITE_COPIES)
-        ]
-    return {"train": train, **({"validation": validation} if validation else {}), "test": test}
+        campsites = [each for each in splits["train"] if each.category == "casino"]
+        splits["train"] += [copy for each in campsites for copy in _copies(each, "copy", CAMPSITE_COPIES)]
+    return splits
+
+
+def identity_of(scenario: Agenda) -> str:
+    """By its issues and points, in whatever order the issues and their options are listed."""
+    issues = [
+        (issue.name, sorted(zip(issue.options or range(issue.units + 1), buyers, sellers, strict=True)))
+        for issue, buyers, sellers in zip(scenario.issues, scenario.buyer.worth, scenario.seller.worth, strict=True)
+    ]
+    return short_hash(repr((sorted(issues), scenario.points(None))))
 
 
 def _copies_of(lone: Agenda, reading: Reading) -> dict[str, list[Agenda]]:
-    say_once("There is only one scenario, so every split holds copies of it, and a test shows nothing about new ones.")
+    say_once("There is only one scenario, so every split holds copies of it, and a run has nothing to hold out.")
     splits = [name for name in LONE_COPIES if name != "validation" or reading.validation_size]
     return {name: _copies(lone, name, LONE_COPIES[name]) for name in splits}
 
@@ -136,7 +132,7 @@ def load_splits(catalog: object, split: str, reading: Reading) -> dict[str, list
     """From what `load_catalog` takes or returns. A lone dataset is the split to evaluate."""
     if isinstance(catalog, str | os.PathLike) or (isinstance(catalog, Mapping) and "issues" in catalog):
         splits = split_scenarios(catalog, reading)
-    elif reading.validation_size or reading.test_split != "first":
+    elif reading.divides:
         raise InputError("`test_split` and `validation_size` have no effect on a loaded catalogue.")
     else:
         parts = catalog if isinstance(catalog, Mapping) else {split: catalog}
