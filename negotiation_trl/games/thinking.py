@@ -23,18 +23,21 @@ _KINDS = {
     "harmony": (r"<\|channel\|>(?:analysis|commentary)", r"<\|channel\|>final ?<\|message\|>"),
 }
 _TAG = re.compile(
-    "|".join(f"(?P<{kind}_open>{start})|(?P<{kind}_close>{end})" for kind, (start, end) in _KINDS.items()),
+    r"(?=[<\[◁-])(?:"  # how every tag begins, which makes the search far quicker
+    + "|".join(f"(?P<{kind}_open>{start})|(?P<{kind}_close>{end})" for kind, (start, end) in _KINDS.items())
+    + ")",
     re.IGNORECASE | re.ASCII,
 )
 
 
 def spoken_spans(text: str) -> Iterator[tuple[int, int]]:
     """Where the text is no thinking. All before a lone closing tag is thinking, and all after an unclosed one."""
-    last_closed = {_name(tag): tag.start() for tag in _TAG.finditer(text) if _closes(tag)}
+    tags = list(_TAG.finditer(text))
+    last_closed = {_name(tag): tag.start() for tag in tags if _closes(tag)}
     brackets_are_headers = "[action]" in text.lower()
     spans: list[tuple[int, int]] = []
     inside, start = None, 0
-    for tag in _TAG.finditer(text):
+    for tag in tags:
         if inside:
             if _closes(tag) and _name(tag) in (inside, "think"):
                 inside, start = None, tag.end()

@@ -21,7 +21,7 @@ from .prompts import IssuePrompts
 from .referee import Bargain
 from .scenarios import loading
 from .scenarios.agenda import Agenda
-from .scenarios.frontier import frontier_of
+from .scenarios.frontier import room
 from .scenarios.rows import from_row
 from .scripts import choice, lessons
 
@@ -50,6 +50,9 @@ class MultiIssueGame(OfferGame[Agenda, Bargain]):
     def scenario(self, row: object) -> Agenda:
         return from_row(row)
 
+    def identity(self, scenario: Agenda) -> str:
+        return loading.identity_of(scenario)
+
     def load_splits(self, catalog: object, split: str, reading: Reading) -> dict[str, list[Agenda]]:
         return loading.load_splits(catalog, split, reading)
 
@@ -71,7 +74,7 @@ class MultiIssueGame(OfferGame[Agenda, Bargain]):
         rows = [["split", "scenarios", "distinct", "with no deal that suits both"]]
         for name, agendas in splits.items():
             distinct = {(each.issues, each.buyer, each.seller) for each in agendas}
-            rows.append([name, *map(str, [len(agendas), len(distinct), sum(_room(each) < 0 for each in agendas)])])
+            rows.append([name, *map(str, [len(agendas), len(distinct), sum(room(each) < 0 for each in agendas)])])
         counts = Counter(each.category for agendas in splits.values() for each in agendas).most_common()
         return (
             f"{format_table(rows)}\n\nCategories: {printable(', '.join(f'{name} {count}' for name, count in counts))}"
@@ -79,7 +82,7 @@ class MultiIssueGame(OfferGame[Agenda, Bargain]):
 
     def features(self, scenario: Agenda) -> list[float]:
         """A constant, the most reward that both can have at once, and whether any deal suits both."""
-        return [1.0, max(_room(scenario), -1.0), float(_room(scenario) < 0)]
+        return [1.0, max(room(scenario), -1.0), float(room(scenario) < 0)]
 
     def opening(self, role: Role, scenario: Agenda) -> list[Message]:
         return self.prompts.opening(role, scenario, self.rules, self.persona)
@@ -127,6 +130,9 @@ class MultiIssueGame(OfferGame[Agenda, Bargain]):
     def replay(self, record: Record) -> Bargain:
         return records.from_record(record)
 
+    def skim(self, record: Record) -> Bargain:
+        return records.from_record(record, trusted=True)
+
     def verdict(self, episode: Bargain) -> Record:
         return records.verdict(episode)
 
@@ -151,7 +157,3 @@ class MultiIssueGame(OfferGame[Agenda, Bargain]):
 
     def person_sees(self, episode: Bargain) -> Record:
         return person.person_sees(episode)
-
-
-def _room(agenda: Agenda) -> float:
-    return max(min(agenda.of(role).reward(each.deal) for role in OTHER) for each in frontier_of(agenda))

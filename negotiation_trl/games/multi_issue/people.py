@@ -32,6 +32,10 @@ class _Talk(moves.Statement[Action]):
 class Chat(Bargain):
     """An episode with no order of turns."""
 
+    @property
+    def resamples(self) -> int:
+        return 0
+
     def take(self, turn: Record) -> None:
         check_turn(self, turn)
         role: Role = turn["role"]

@@ -2,14 +2,18 @@
 
 from ...errors import InputError, located
 from ...formats import EPISODES, Record
-from ..offers.records import as_played, play_again, stored_rules
+from ..offers.records import as_played, play_again, remembers_the_last, stored_rules, take_as_logged
 from ..rules import READER
+from .moves import Action, Move
 from .people import Chat, from_dialogue
 from .prompts import DESCRIPTION_CHARS
 from .referee import Bargain
+from .scenarios.agenda import Agenda
 from .scenarios.corpora import is_dialogue
 from .scenarios.frontier import improvements
 from .scenarios.rows import from_row
+
+_agenda = remembers_the_last(from_row)
 
 
 def to_record(episode: Bargain, **extras: object) -> Record:
@@ -33,18 +37,26 @@ def verdict(episode: Bargain) -> Record:
     }
 
 
+def _agreed(agenda: Agenda, deal: Record) -> Action:
+    """The reverse of the verdict's `deal`."""
+    choices = ((each.options or range(each.units + 1)).index(deal[each.name]) for each in agenda.issues)
+    return Action(Move.PROPOSE, tuple(choices))
+
+
 def adopt(record: Record) -> Record:
     if is_dialogue(record):
         return from_dialogue(record)
     return record if "product" in record else record | {"game": Bargain.game}
 
 
-def from_record(record: Record) -> Bargain:
+def from_record(record: Record, trusted: bool = False) -> Bargain:
     if "scenario" not in record or not isinstance(record.get("turns"), list):
         raise InputError("an episode needs a `scenario` and a list of `turns`.")
-    agenda, rules = from_row(record["scenario"]), stored_rules(record, READER)
+    agenda, rules = _agenda(record["scenario"]), stored_rules(record, READER)
     if not record.get("any_order"):
-        play_again(episode := Bargain(agenda, rules), record)
+        episode = Bargain(agenda, rules)
+        if not (trusted and take_as_logged(episode, record, lambda: _agreed(agenda, record["deal"]))):
+            play_again(episode, record)
         return episode
     chat = Chat(agenda, rules)
     for number, turn in enumerate(record["turns"], 1):

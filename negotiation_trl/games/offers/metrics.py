@@ -1,6 +1,7 @@
 """The measures that all games of offers have, each defined once for training and evaluation alike."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from ..rules import OTHER, Role
@@ -12,10 +13,10 @@ Measures = dict[str, float | None]
 
 def measure(episode: Exchange, tokens: int | None, own: Measures, has_limit: bool) -> Measures:
     """`own` are the game's. An unscored episode counts toward nothing but its outcome."""
-    role = episode.rules.role
+    role, reward = episode.rules.role, episode.reward
     values: Measures = {
-        "reward": episode.reward,
-        "reward_error_free": None if episode.outcome in ERRORS else episode.reward,
+        "reward": reward,
+        "reward_error_free": None if episode.outcome in ERRORS else reward,
         "deal_rate": episode.agreed is not None,
         **own,
         f"{role}_error_rate": episode.outcome in SLIPS,
@@ -24,9 +25,14 @@ def measure(episode: Exchange, tokens: int | None, own: Measures, has_limit: boo
         f"{OTHER[role]}_resamples": episode.resamples,
     }
     outcome = episode.outcome
-    if outcome and episode.reward is None:
+    if outcome and reward is None:
         values, outcome = dict.fromkeys(values), Outcome.UNSCORED
-    return values | {f"outcome/{each.value}": outcome is each for each in outcomes_of(role, has_limit)}
+    return values | {name: outcome is each for name, each in _named_outcomes(role, has_limit).items()}
+
+
+@cache
+def _named_outcomes(role: Role, has_limit: bool) -> dict[str, Outcome]:
+    return {f"outcome/{each.value}": each for each in outcomes_of(role, has_limit)}
 
 
 def vital_signs(metrics: Mapping[str, Any], role: Role) -> Measures:

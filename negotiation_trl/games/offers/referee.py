@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import ClassVar, Generic, TypeVar
 
 from ...protocols import ContextFull, Interruption
@@ -128,5 +129,6 @@ class Exchange(ABC, Generic[S, A]):
 
     @property
     def resamples(self) -> int:
-        """How many of the opponent's replies were discarded."""
-        return sum(turn.role != self.rules.role and turn.statement is None for turn in self.turns)
+        """How many of the opponent's replies were discarded: after those it was still its move."""
+        movers = [*(turn.role for turn in self.turns), self.to_move]
+        return sum(one == next_ != self.rules.role for one, next_ in pairwise(movers))

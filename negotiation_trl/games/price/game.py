@@ -7,7 +7,7 @@ from statistics import fmean, median
 from typing import TYPE_CHECKING
 
 from ...catalog.columns import PRICES
-from ...catalog.loading import Reading, load_splits
+from ...catalog.loading import Reading, identity_of, load_splits
 from ...catalog.money import format_price, percent_of, share_of
 from ...catalog.product import BUDGET_PERCENT, Product
 from ...catalog.summary import describe_catalog
@@ -46,6 +46,9 @@ class PriceGame(OfferGame[Product, Negotiation]):
         if isinstance(row, Mapping) and "issues" in row and "list_price" not in row:
             raise InputError("this is a scenario with `issues`, and no product. Set `game: multi_issue`.")
         return self._with_budget(Product.from_row(row))
+
+    def identity(self, scenario: Product) -> str:
+        return identity_of(scenario)
 
     def load_splits(self, catalog: object, split: str, reading: Reading) -> dict[str, list[Product]]:
         return self._with_budgets(load_splits(catalog, split, reading))
@@ -126,6 +129,9 @@ class PriceGame(OfferGame[Product, Negotiation]):
 
     def replay(self, record: Record) -> Negotiation:
         return records.from_record(record)
+
+    def skim(self, record: Record) -> Negotiation:
+        return records.from_record(record, trusted=True)
 
     def verdict(self, episode: Negotiation) -> Record:
         return records.verdict(episode)

@@ -18,7 +18,8 @@ def names_one(text: str, codename: str, title: str) -> bool:
     is_set_apart = bool(re.match(r"\W*(?:[(\[]|(?:for|the|one|1 ?[x×]?)\b)", text))
     names = {codename, codename.replace("_", " "), codename.replace("_", "-"), title} - {""}
     for name in sorted(map(str.casefold, names), key=len, reverse=True):
-        text = re.sub(rf"(?:(?<!\w)|(?<=1x)){re.escape(name)}(?!\w)", " item ", text)
+        if name in text:  # or each product would have its patterns compiled
+            text = re.sub(rf"(?:(?<!\w)|(?<=1x)){re.escape(name)}(?!\w)", " item ", text)
     if not _SIGNS.fullmatch(text):
         return False
     words = _words(text)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from ...catalog.money import format_price, parse_cents
 from .. import first_reader
@@ -44,6 +45,7 @@ _ON_THE_PRICE = re.compile(
 )
 
 
+@lru_cache(maxsize=256)  # the episodes of a group often repeat a reply
 def read_reply(
     text: str, codename: str, title: str = "", role: Role | None = None, reader: int = READER, currency: str = "$"
 ) -> Statement | None:

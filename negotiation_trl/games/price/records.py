@@ -4,9 +4,12 @@ from ...catalog.money import to_dollars
 from ...catalog.product import Product
 from ...errors import InputError
 from ...formats import EPISODES, Record
-from ..offers.records import as_played, play_again, stored_rules
+from ..offers.records import as_played, play_again, remembers_the_last, stored_rules, take_as_logged
+from .moves import Action, Move
 from .prompts import DESCRIPTION_CHARS
 from .referee import Negotiation
+
+_product = remembers_the_last(Product.from_row)
 
 
 def to_record(episode: Negotiation, **extras: object) -> Record:
@@ -20,9 +23,10 @@ def verdict(episode: Negotiation) -> Record:
     return {"outcome": episode.ending, "price": to_dollars(episode.price), "reward": episode.reward}
 
 
-def from_record(record: Record) -> Negotiation:
+def from_record(record: Record, trusted: bool = False) -> Negotiation:
     if "product" not in record or not isinstance(record.get("turns"), list):
         raise InputError("an episode needs a `product` and a list of `turns`. For another game's log, pass its --game.")
-    episode = Negotiation(Product.from_row(record["product"]), stored_rules(record, reader=1))
-    play_again(episode, record)
+    episode = Negotiation(_product(record["product"]), stored_rules(record, reader=1))
+    if not (trusted and take_as_logged(episode, record, lambda: Action(Move.DEAL, round(record["price"] * 100)))):
+        play_again(episode, record)
     return episode
