@@ -1,10 +1,11 @@
 """Looks through episodes for the ways in which RL games a task. A finding is a place to read, not a verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypedDict
 
 from ..games.game import Referee
 from ..games.registry import game_of
+from ..terminal import progress
 
 EXAMPLES = 3
 Passages = dict[str, str | None]  # for each check, the first that it finds in an episode
@@ -21,19 +22,35 @@ class Finding(TypedDict):
     examples: list[Example]
 
 
+class Findings:
+    """For each check, the share of episodes in which it found something. It keeps no episode."""
+
+    def __init__(self) -> None:
+        self.episodes = 0
+        self._found: dict[str, Finding] = {}
+
+    def add(self, passages: Passages) -> None:
+        self.episodes += 1
+        for name, text in passages.items():  # which differ within a log of `play`, that holds several games
+            finding = self._found.setdefault(name, {"count": 0, "rate": 0.0, "examples": []})
+            finding["count"] += bool(text)
+            if text and len(finding["examples"]) < EXAMPLES:
+                finding["examples"].append({"episode": self.episodes, "text": text[:200]})
+
+    def so_far(self) -> dict[str, Finding]:
+        return {name: {**each, "rate": each["count"] / self.episodes} for name, each in self._found.items()}
+
+
 def audit(episodes: Sequence[Referee]) -> dict[str, Finding]:
-    return findings_in(list(map(passages_of, episodes)))
+    return findings_in(map(passages_of, progress(episodes, "Auditing")))
 
 
 def passages_of(episode: Referee) -> Passages:
     return {name: next(check(episode), None) for name, check in game_of(episode).audit_checks().items()}
 
 
-def findings_in(episodes: Sequence[Passages]) -> dict[str, Finding]:
-    """For each check, the share of episodes in which it found something. A log of `play` may hold several games."""
-    findings: dict[str, Finding] = {}
-    for name in dict.fromkeys(name for passages in episodes for name in passages):
-        found = [(number, text) for number, passages in enumerate(episodes, 1) if (text := passages.get(name))]
-        examples: list[Example] = [{"episode": number, "text": text[:200]} for number, text in found[:EXAMPLES]]
-        findings[name] = {"count": len(found), "rate": len(found) / len(episodes), "examples": examples}
-    return findings
+def findings_in(episodes: Iterable[Passages]) -> dict[str, Finding]:
+    findings = Findings()
+    for passages in episodes:
+        findings.add(passages)
+    return findings.so_far()

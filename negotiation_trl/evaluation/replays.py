@@ -1,38 +1,71 @@
-"""What `replay` says of a whole log, once it has printed each episode."""
+"""`replay`: prints each episode of a log as it is read, and then what holds of them all."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+import json
+import sys
+from collections import Counter, defaultdict
+from pathlib import Path
 
-from ..analysis.audit import audit
-from ..analysis.metrics import Played, summarize
+from ..analysis.audit import Findings, passages_of
+from ..errors import InputError
 from ..formats import Record
 from ..games.game import Referee
-from ..games.registry import game_of
-from ..terminal import format_table
+from ..games.registry import game_of, read_log
+from ..terminal import format_table, progress, say_once
 from .tables import describe_audit
 
 
-def describe_replay(logged: Sequence[tuple[Record, Referee]]) -> str:
-    episodes = [episode for _, episode in logged]
-    changed = sum(
-        any(record.get(key, value) != value for key, value in game_of(episode).verdict(episode).items())
-        for record, episode in logged
-    )
-    stopped = sum(episode.ending is None for episode in episodes)
-    among = f", {stopped} of them unfinished" if stopped else ""
-    count = f"{len(episodes)} episodes{among}; {changed} with another verdict than the log's."
-    return "\n\n".join([describe_audit(audit(episodes)), *_means(episodes), count])
+def print_replay(file: Path, game: str | None, as_json: bool) -> None:
+    logged, summary, count = read_log(file, may_be_unfinished=True, game=game), _Summary(), 0
+    for record, episode in logged if sys.stdout.isatty() else progress(logged, "Replaying"):
+        count += 1
+        if episode.rules.reader == 1 and record.get("reader") is None and "outcome" not in record:
+            say_once(
+                'A transcript with no `reader` is judged by the first, stricter one. Add "reader": 2 for the second.'
+            )
+        if as_json:
+            public = [{"role": role, "text": str(statement)} for role, statement in episode.public]
+            unfinished = {} if episode.ending else {"outcome": "unfinished"}
+            print(json.dumps({**game_of(episode).verdict(episode), **unfinished, "public": public}))
+        else:
+            print(game_of(episode).describe(episode), end="\n\n")
+            summary.add(record, episode)
+    if not count:
+        raise InputError(f"{file} holds no episodes. Pass the episodes.jsonl of a run or an evaluation.")
+    if not as_json:
+        print(summary.describe())
 
 
-def _means(episodes: Sequence[Referee]) -> list[str]:
-    """Of the finished episodes: a table for each game and scored side, since a log of `play` mixes them."""
-    alike = defaultdict(list)
-    for each in episodes:
-        if each.ending and game_of(each).replay_metrics:
-            alike[f"{each.game}, for the {each.rules.role}"].append(Played(each))
-    tables = []
-    for label, played in alike.items():
-        means, names = summarize(played, len(played)), game_of(played[0].episode).replay_metrics
-        rows = [[name, f"{value:.3f}"] for name in names if (value := means[name]) is not None]
-        tables.append(format_table([[label, "mean"], *rows]))
-    return tables
+class _Summary:
+    """It keeps no episode. The means are by game and scored side, since a log of `play` mixes them."""
+
+    def __init__(self) -> None:
+        self._findings, self._changed, self._stopped = Findings(), 0, 0
+        self._sums = defaultdict[str, dict[str, float]](dict)
+        self._counts = Counter[tuple[str, str]]()
+
+    def add(self, record: Record, episode: Referee) -> None:
+        game = game_of(episode)
+        self._findings.add(passages_of(episode))
+        self._changed += any(record.get(key, value) != value for key, value in game.verdict(episode).items())
+        self._stopped += episode.ending is None
+        if episode.ending and game.replay_metrics:
+            label, measures = f"{episode.game}, for the {episode.rules.role}", game.measure(episode, None)
+            for name in game.replay_metrics:
+                self._sums[label][name] = self._sums[label].get(name, 0.0) + (measures[name] or 0.0)
+                self._counts[label, name] += measures[name] is not None
+
+    def describe(self) -> str:
+        parts = [describe_audit(self._findings.so_far())]
+        for label, sums in self._sums.items():
+            rows = [[name, f"{sums[name] / count:.3f}"] for name in sums if (count := self._counts[label, name])]
+            parts.append(format_table([[label, "mean"], *rows]))
+        among = f", {self._stopped} of them unfinished" if self._stopped else ""
+        count_line = f"{self._findings.episodes} episodes{among}; {self._changed} with another verdict than the log's."
+        return "\n\n".join([*parts, count_line])
+
+
+def describe_replay(logged: list[tuple[Record, Referee]]) -> str:
+    summary = _Summary()
+    for record, episode in logged:
+        summary.add(record, episode)
+    return summary.describe()
