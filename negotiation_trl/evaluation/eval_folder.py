@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 from ..analysis.metrics import Measured, read_measured
-from ..analysis.settings import differences
+from ..analysis.settings import differences, scored_role
 from ..errors import InputError
 from ..files import check_folder, mend_last_line, refuse_to_replace, write_text
 from ..formats import BASELINE_REWARDS, EPISODES, EVALUATION, PENDING_EVALUATION, RUN, Document, Format, Record
@@ -41,7 +42,11 @@ class EvalFolder:
         earlier, settings = self._read(stored), about["settings"]
         count = earlier["settings"].get("products", {}).get("count")
         as_limited = settings | {"products": settings["products"] | describe_scenarios(scenarios[:count])}
-        if difference := next(differences(earlier["settings"], as_limited), None):
+        models = earlier.get("models", about["models"])  # of which earlier releases knew the weights alone
+        changed = (
+            f"the {seat}'s model or its base has changed" for seat in models if models[seat] != about["models"][seat]
+        )
+        if difference := next(chain(differences(earlier["settings"], as_limited), changed), None):
             raise InputError(
                 f"{self.path} holds another evaluation ({difference}). Choose another folder, or pass --overwrite."
             )
@@ -52,6 +57,12 @@ class EvalFolder:
                     f"{self.path} holds an evaluation whose `{name}` {cause}. Choose another folder, or pass "
                     "--overwrite. To carry evaluations on, give such an object a `fingerprint` from the start."
                 )
+        is_served = "://" in str(settings[scored_role(settings)]["name"])
+        if is_served and stored is EVALUATION and count == len(scenarios) and not earlier["unscored"]:
+            raise InputError(
+                f"{self.path} holds this evaluation, finished, but its server may have another model under that name "
+                "by now. Read its eval.json, choose another folder, or pass --overwrite."
+            )
         self.used_before = earlier.get("usage", {})
         if not self._log.exists():
             return []

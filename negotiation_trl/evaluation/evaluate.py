@@ -13,6 +13,7 @@ from ..formats import Record
 from ..games.game import DEFAULT, S
 from ..games.own_reward import GameReward
 from ..games.rules import OTHER, Role
+from ..players.folders import whole_digest
 from ..players.preparing import MAX_CONTEXT_LENGTH, MAX_TOKENS, Side
 from ..players.runs import Run, describe_game, game_and_reading, leading, row_identity
 from ..players.spec import OPPONENT_TEMPERATURE, PlayerSpec, Spec
@@ -165,7 +166,8 @@ def evaluate(
     source |= {"limit": limit} if limit else {}
     products = {"source": source | asdict(reading), **describe_scenarios(match.scenarios)}
     settings = match.settings | {"reader": reader, "products": products, "episodes": match.repeats, "seed": seed}
-    about = {"settings": as_stored(settings), "identities": match.identities(), "trained_on": left_out}
+    about: Record = {"settings": as_stored(settings), "identities": match.identities(), "trained_on": left_out}
+    about["models"] = {seat: whole_digest(str(spec.name)) for seat, spec in specs.items() if spec.kind == "model"}
     return carry_out(match, folder, about, batch_size, overwrite)
 
 

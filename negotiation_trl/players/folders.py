@@ -17,6 +17,7 @@ TINY = Path(__file__).parent / "tiny"
 BUNDLED = {name: TINY.with_name(name.replace("-", "_")) for name in ("tiny", "tiny-coachable", "tiny-trader")}
 _OPTIONAL = ["chat_template_kwargs", "coach", "run"]  # in a model's record
 OWN_BASE = "base_as_trained"  # in an adapter's folder: what lies under it, if no name loads that
+_BESIDE_THE_WEIGHTS = ["config.json", "adapter_config.json", "tokenizer_config.json", "chat_template.jinja"]
 _SAMPLE_BYTES = 65_536
 
 
@@ -107,14 +108,29 @@ def whole_record(folder: Path) -> Record:
     return {"prompts": None} | stored | {"run": run} if run else stored
 
 
+def whole_digest(model: str, revision: str | None = None) -> str:
+    """Of all that makes a model the player that it is: its weights or its commit on the hub, its settings, its base."""
+    files = [path for name in _BESIDE_THE_WEIGHTS if (path := find_file(model, name, revision))]
+    is_local, base = Path(locate(model)).is_dir(), base_of(model, revision)
+    parts = [] if is_local else [path.parent.name for path in files]  # the hub's cache names a folder by its commit
+    for path in [*files, *_weights_in(model)]:
+        with path.open("rb") as file:
+            parts.append(hashlib.file_digest(file, "sha256").hexdigest())
+    parts += [whole_digest(base, base_revision(model, revision))] if base else []
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
 def weights_digest(model: str) -> str | None:
     """Tells one checkpoint from another in the same folder, by samples of its weights. None for a hub name."""
-    folder = Path(locate(model))
-    files = [*sorted(folder.glob("*.safetensors")), *sorted(folder.glob("*model*.bin"))] if folder.is_dir() else []
-    digest = hashlib.sha256()
+    files, digest = _weights_in(model), hashlib.sha256()
     for path in files:
         with path.open("rb") as file:
             for offset in range(0, path.stat().st_size, max(path.stat().st_size // 256, _SAMPLE_BYTES)):
                 file.seek(offset)
                 digest.update(file.read(_SAMPLE_BYTES))
     return digest.hexdigest() if files else None
+
+
+def _weights_in(model: str) -> list[Path]:
+    folder = Path(locate(model))
+    return [*sorted(folder.glob("*.safetensors")), *sorted(folder.glob("*model*.bin"))] if folder.is_dir() else []

@@ -2,6 +2,7 @@
 
 import random
 import re
+import shutil
 import threading
 from dataclasses import dataclass
 from functools import cache, partial
@@ -9,11 +10,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from peft import LoraConfig, get_peft_model
+from stand_in import completion
 from support import LAMP, run_command
 
 from negotiation_trl import Reply, Step, evaluate
 from negotiation_trl.errors import InputError
 from negotiation_trl.functions import identity_of
+from negotiation_trl.players.folders import BUNDLED, TINY
+from negotiation_trl.players.local.loading import load_weights
 
 SHARE = 0.5
 
@@ -101,3 +106,21 @@ def test_an_identity_is_the_same_in_another_process():
     first, second = (run_command("python", "-c", code, env={"PYTHONPATH": paths, "PYTHONHASHSEED": n}) for n in "12")
     assert re.fullmatch(r"\w{64}\n", first.stdout)
     assert first.stdout == second.stdout
+
+
+def test_an_adapter_on_a_base_that_has_changed_is_another_player(tmp_path):
+    base = shutil.copytree(TINY, tmp_path / "base")
+    get_peft_model(load_weights(str(base)), LoraConfig(target_modules=["q_proj"])).save_pretrained(tmp_path / "adapter")
+    run = partial(evaluate, tmp_path / "adapter", "scripted", [LAMP.to_row()], episodes=1, output_dir=tmp_path / "e")
+    assert run() == run()
+    shutil.copy(BUNDLED["tiny-coachable"] / "model.safetensors", base)
+    with pytest.raises(InputError, match="the buyer's model or its base has changed"):
+        run()
+
+
+def test_a_servers_finished_evaluation_is_not_given_out_again(server, tmp_path):
+    server.answer = lambda body: completion("Action: [QUIT]")
+    run = partial(evaluate, server.url, "scripted", "demo", episodes=1, output_dir=tmp_path)
+    assert (run(limit=1)["episodes"], run(limit=2)["episodes"]) == (1, 2)
+    with pytest.raises(InputError, match="another model under that name"):
+        run(limit=2)

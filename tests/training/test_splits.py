@@ -114,3 +114,11 @@ def test_a_run_records_its_rows_adapter_and_functions_and_not_its_seed(make_trai
     assert inputs(seed=1) == first
     assert "null" not in json.dumps(first)
     assert [name for name in first if first[name] != other[name]] == ["train_dataset", "adapter", "functions"]
+
+
+def test_a_run_whose_reward_was_edited_on_the_way_has_no_known_reward(make_trainer, tmp_path, caplog):
+    for steps, bonus in [(1, 1.0), (2, 2.0)]:
+        settings = {"output_dir": str(tmp_path), "save_strategy": "steps", "resume_from_checkpoint": "auto"}
+        make_trainer(**settings, **QUICK, max_steps=steps, game_reward=lambda episode, bonus=bonus: bonus).train()
+    assert json.loads((tmp_path / "run.json").read_text())["inputs"]["functions"] == {"game_reward": None}
+    assert "`game_reward` is not what it was" in caplog.text

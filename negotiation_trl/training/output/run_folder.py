@@ -169,7 +169,10 @@ class RunFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         if settings["config"]["log_completions"]:
             (self.path / "completions").mkdir(exist_ok=True)
-        RUN.write(self.path, as_stored({"versions": library_versions(), **settings}))
+        record = as_stored({"versions": library_versions(), **settings})
+        if checkpoint and RUN.is_in(begun := checkpoint.resolve().parent):
+            _note_edits(RUN.read(begun), record)
+        RUN.write(self.path, record)
         if checkpoint:
             self._rewind(checkpoint)
 
@@ -229,6 +232,16 @@ class RunFolder:
     def _append(self, log: Log, records: Iterable[Record]) -> None:
         if self.is_ours:
             log.append(self.path, records)
+
+
+def _note_edits(then: Record, now: Record) -> None:
+    """A function may be mended after it has raised. The run is then of neither version, and is pooled with no other."""
+    old, new = (each.get("inputs", {}).get("functions") for each in (then, now))
+    for name in [] if old is None or new is None else [*{**old, **new}]:
+        if old.get(name) != new.get(name):
+            if old.get(name):
+                say_once(f"`{name}` is not what it was before this resume, so earlier steps may not be comparable.")
+            new[name] = None
 
 
 def _marks_last(paths: Iterable[Path]) -> list[Path]:
