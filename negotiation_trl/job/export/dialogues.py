@@ -10,6 +10,7 @@ from ...errors import InputError, located
 from ...files import append_json_lines
 from ...formats import EPISODES, EVAL_EPISODES, EVALUATION, PENDING_EVALUATION, RUN, Record
 from ...games.markers import defuse
+from ...games.offers.outcomes import SLIPS
 from ...games.registry import game_of, replay
 from ...games.thinking import THINK_CLOSE, THINK_OPEN
 from ...reading import read_json_lines
@@ -18,19 +19,22 @@ from .folder import new_folder
 
 _SPLITS = {"train": EPISODES, "test": EVAL_EPISODES}  # `load_dataset` knows a file by these names
 _LABELS = ["outcome", "step", "group"]
+_BROKEN = [outcome.value for outcome in SLIPS]  # by the scored side
 _BATCH = 1000  # rows
 
 
-def export_dialogues(source: Path, output_dir: Path) -> dict[str, int]:
+def export_dialogues(source: Path, output_dir: Path, keep_broken: bool = False) -> dict[str, int]:
     """Returns how many each split has."""
     if not EPISODES.exists(source):
         raise InputError(f"{source} has no {EPISODES.name}. Pass the folder of a run, an evaluation or `play`.")
     prompts = _prompts_in(source)
     with new_folder(output_dir) as draft:
         logs = {split: source / log.name for split, log in _SPLITS.items() if log.exists(source)}
-        counts = {split: _write(_rows(log, prompts), draft / f"{split}.jsonl") for split, log in logs.items()}
+        counts = {
+            split: _write(_rows(log, prompts, keep_broken), draft / f"{split}.jsonl") for split, log in logs.items()
+        }
         if not counts["train"]:
-            raise InputError(f"{logs['train']} holds no episode with a reply and a reward. Pass another folder.")
+            raise InputError(f"{logs['train']} holds no episode to learn from. Pass another folder.")
     return {split: count for split, count in counts.items() if count}
 
 
@@ -47,8 +51,8 @@ def _prompts_in(folder: Path) -> Record | None:
     return None
 
 
-def _rows(log: Path, prompts: Record | None) -> Iterator[Record]:
-    left_out, prompted = 0, {}
+def _rows(log: Path, prompts: Record | None, keep_broken: bool) -> Iterator[Record]:
+    left_out, broken, prompted = 0, 0, {}
     for place, record in read_json_lines(log):
         with located(place):
             if "messages" in EPISODES.checked(record):
@@ -62,11 +66,15 @@ def _rows(log: Path, prompts: Record | None) -> Iterator[Record]:
                 messages, about = [each.as_dict() for each in game.dialogue(episode)], record | game.verdict(episode)
         while messages and messages[-1]["role"] != "assistant":
             messages.pop()
-        if messages and about.get("reward") is not None:
+        if about.get("outcome") in _BROKEN and not keep_broken:
+            broken += 1
+        elif messages and about.get("reward") is not None:
             labels = {key: about[key] for key in _LABELS if about.get(key) is not None}
             yield {"messages": list(map(_as_text, messages)), "reward": float(about["reward"]), **labels}
         else:
             left_out += 1
+    if broken:
+        say_once(f"{broken} episodes of {log} broke a rule, and are left out. --keep-broken keeps them.")
     if left_out:
         say_once(f"{left_out} episodes of {log} have no reward or no reply, and are left out.")
 
