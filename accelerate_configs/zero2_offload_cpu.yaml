@@ -1,4 +1,4 @@
-# DeepSpeed ZeRO-2 and its CPU Adam with no GPU. Do not add `use_cpu` or pass --cpu: either turns DeepSpeed off.
+# DeepSpeed ZeRO-2 and its CPU Adam with no GPU.
 compute_environment: LOCAL_MACHINE
 distributed_type: DEEPSPEED
 deepspeed_config:

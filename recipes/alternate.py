@@ -29,6 +29,9 @@ def main() -> None:
     if given := [name for name in ("role", "opponent") if name in first.training_args()._given]:
         raise InputError(f"This script sets `{given[0]}` for each turn. Remove it.")
 
+    if first.game == "price" and first.training_args().feedback == "coach":
+        raise InputError("The price game has no coach for the seller's turns. Set `feedback: strict`.")
+
     start = first.model.model_name_or_path
     latest: dict[str, str] = {}
     for number in range(1, args.rounds + 1):

@@ -1,14 +1,19 @@
 """Checks that the launcher, the installed extras and the servers can do what a config asks of them."""
 
 import os
+import re
 from importlib.util import find_spec
+from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 from urllib.request import urlopen
 
+import psutil
 from transformers import PreTrainedConfig
 from trl import import_utils
 
 from ...errors import InputError, require
+from ...formats import Record
+from ...reading import read_yaml_mapping
 from ...terminal import say_once
 from ..config import NegotiationConfig
 from ..weights.copies import Copies
@@ -43,10 +48,37 @@ def notice_slow_kernels(config: PreTrainedConfig) -> None:
 
 
 def _check_launch(args: NegotiationConfig) -> None:
-    if args.deepspeed_plugin is not None and os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true"):
-        raise InputError("`--cpu` (or `use_cpu` in the accelerate config) silently turns DeepSpeed off. Remove it.")
+    if os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true"):
+        asked = _asked_of_the_launcher()
+        if args.deepspeed_plugin is not None or asked.get("distributed_type") == "DEEPSPEED":
+            raise InputError(
+                "`--cpu` (or ACCELERATE_USE_CPU) turns DeepSpeed off. Remove it: the accelerate config "
+                "`zero2_offload_cpu` runs DeepSpeed on a CPU."
+            )
+        if (wanted := asked.get("num_processes") or 1) > args.world_size:
+            raise InputError(
+                f"With `--cpu` or `use_cpu`, accelerate starts one process and not {wanted}. For several on a CPU, use "
+                "the accelerate config `multi_gpu` with `--mixed_precision no`."
+            )
     if os.environ.get("ACCELERATE_USE_FSDP", "").lower() in ("1", "true"):
         raise InputError("FSDP is not supported. Launch with an accelerate config from `negotiation-trl configs`.")
+
+
+def _asked_of_the_launcher() -> Record:
+    """With `--cpu`, accelerate passes nothing of its config on, so only its own command line shows what was dropped."""
+    from accelerate.commands.launch import launch_command_parser
+
+    try:
+        parent = psutil.Process(os.getppid())
+        words, folder = parent.cmdline(), parent.cwd()
+    except psutil.Error:
+        return {}
+    for end in range(1, len(words)):
+        if re.search(r"accelerate(-| |\.commands\.)launch$", " ".join(words[:end])):
+            flags = launch_command_parser().parse_known_args(words[end:])[0]
+            config = read_yaml_mapping(Path(folder, flags.config_file)) if flags.config_file else {}
+            return config | ({"num_processes": flags.num_processes} if flags.num_processes else {})
+    return {}
 
 
 def _check_vllm(args: NegotiationConfig, copies: Copies) -> None:

@@ -5,27 +5,40 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from statistics import fmean
 
-from ...formats import Record
+from ...errors import InputError
+from ...formats import RUN, Record
 from ...games.coach import Coach
 from ...games.game import Game
 from ...protocols import Advice, Feedback
 from ...terminal import say_once
 from ..config import NegotiationConfig
+from ..output.run_folder import RunFolder
 from .task import Finished
 
 
 def choose_coach(game: Game, args: NegotiationConfig) -> Coach | None:
-    """No refusals, since flags change the role or the position in a recipe that has the coach."""
     if args.feedback != "coach":
         return None
     coach = game.coach()
-    if coach is None:
-        whom = "a `game_reward`" if game.own_reward else f"a {args.role}"
-        say_once(f"This game has no coach for {whom}, so the teacher reads `strict` feedback, under `teacher_guard`.")
-        args.teacher_guard = True  # the coach's recipes turn it off, and this feedback has not earned that
-    elif args.feedback_position != "turn":
+    if coach and args.feedback_position != "turn":
         say_once("The coach's advice stands before the turn that it is about, so `feedback_position` has no effect.")
+    if not coach and _resumes_with_coach(args):
+        args.teacher_guard = True  # an earlier release began it, with `strict` feedback under the guard
+    elif not coach and args.uses_teacher:
+        whom = "a `game_reward`" if game.own_reward else f"a {args.role}"
+        raise InputError(
+            f"`feedback: coach` cannot be honoured: this game has no coach for {whom}. Set `feedback: strict` and "
+            "`teacher_guard: true`, or train by GRPO alone with `sdpo_lambda: 1` and `sdpo_lambda_final: 1`."
+        )
     return coach
+
+
+def _resumes_with_coach(args: NegotiationConfig) -> bool:
+    if not args.resume_from_checkpoint:
+        return False
+    run = RunFolder(args.output_dir).checkpoint(args.resume_from_checkpoint).resolve().parent
+    config = RUN.read(run).get("config", {})
+    return config.get("feedback") == "coach" and min(config["sdpo_lambda"], config["sdpo_lambda_final"]) < 1
 
 
 def review(coach: Coach, episodes: Sequence[Finished]) -> None:

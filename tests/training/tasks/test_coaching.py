@@ -95,10 +95,22 @@ def test_until_it_has_seen_enough_the_teacher_is_silent(make_trainer):
     assert not any("coach" in record for record in log(trainer, "episodes"))
 
 
-def test_a_seller_is_told_that_it_gets_strict_feedback(make_trainer, caplog):
-    trainer, _ = train(make_trainer, feedback="coach", role="seller", opponent="scripted")
-    assert "no coach for a seller" in caplog.text
-    assert lines(f"{trainer.args.output_dir}/credit.jsonl")[0]["feedback"].startswith("Hindsight")
+@pytest.mark.parametrize("case", [{"role": "seller"}, {"game_reward": lambda episode: 0.0}])
+def test_where_there_is_no_coach_it_is_refused_before_the_model_loads(make_trainer, monkeypatch, case):
+    monkeypatch.setattr("negotiation_trl.training.trainer.load_policy", pytest.fail)
+    with pytest.raises(InputError, match=r"no coach for a .*`feedback: strict`"):
+        make_trainer(feedback="coach", opponent="scripted", **case)
+
+
+def test_a_seller_s_run_that_began_with_strict_feedback_in_the_coach_s_place_resumes(make_trainer, tmp_path):
+    settings = SAVING | {"role": "seller", "opponent": "scripted", "output_dir": str(tmp_path), "max_turns": 1}
+    make_trainer(**settings | {"max_steps": 1}).train()
+    stored = json.loads((tmp_path / "run.json").read_text())
+    stored["config"]["feedback"] = "coach"  # as a release that took it so has recorded it
+    (tmp_path / "run.json").write_text(json.dumps(stored))
+    make_trainer(**settings, feedback="coach", resume_from_checkpoint="true").train()
+    assert lines(tmp_path / "credit.jsonl")[-1]["feedback"].startswith("Hindsight")
+    assert len(lines(tmp_path / "metrics.jsonl")) == 2
 
 
 @pytest.mark.parametrize("addition", ["", " Really."])
