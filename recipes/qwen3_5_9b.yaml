@@ -1,7 +1,7 @@
 # Full fine-tuning of Qwen3.5-9B against a frozen copy of itself. This recipe has never run on a GPU.
 # It is sized for a GPU of 80 GB.
 #   negotiation-trl train --config qwen3_5_9b --accelerate_config zero2_offload
-# Keep ZeRO-Offload: its fp32 master weights take updates that bf16 weights would round away.
+# Keep ZeRO-Offload: without it, the weights and the optimizer are held in fp32 on the GPU.
 model_name_or_path: Qwen/Qwen3.5-9B
 dtype: bfloat16
 catalog: amazon
@@ -36,10 +36,9 @@ bf16: true
 activation_checkpointing: true
 use_liger_kernel: true # needs the `liger` extra; off where there is no GPU
 
-# On a tiny model this teacher collapsed as λ fell (docs/study.md). The safer setting costs no more memory:
-# teacher_model_kind: base
-# distillation_mode: reweight
-teacher_model_kind: live
+# This teacher scales GRPO's advantages and never changes their sign. docs/study.md compares it with others.
+teacher_model_kind: base # the seller's weights, so it takes no more memory
+distillation_mode: reweight
 sdpo_lambda: 0.9
 sdpo_lambda_final: 0.5
 sdpo_lambda_steps: 20

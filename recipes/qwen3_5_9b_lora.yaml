@@ -30,10 +30,9 @@ bf16: true
 activation_checkpointing: true
 use_liger_kernel: true # needs the `liger` extra; off where there is no GPU
 
-# On a tiny model this teacher collapsed as λ fell (docs/study.md). The safer setting costs no more memory:
-# teacher_model_kind: base
-# distillation_mode: reweight
-teacher_model_kind: live
+# This teacher scales GRPO's advantages and never changes their sign. docs/study.md compares it with others.
+teacher_model_kind: base
+distillation_mode: reweight
 
 num_generations_eval: 4
 per_device_eval_batch_size: 64
