@@ -17,7 +17,7 @@ from ...terminal import say_once
 from . import ownership
 
 NAME = ".negotiation-trl.lock"
-_DRAFTS = rf"({RUN.name}|{STATUS.name}|{USAGE.name}|{REPORT})\.\d+\.partial"  # which a kill leaves
+_DRAFTS = rf"({RUN.name}|{STATUS.name}|{USAGE.name}|{REPORT}|README\.md)\.\d+\.partial"  # which a kill leaves
 _held: dict[Path, BaseFileLock] = {}
 
 

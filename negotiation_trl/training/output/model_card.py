@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from hashlib import sha256
 from pathlib import Path
 
 import yaml
 from huggingface_hub import ModelCard, ModelCardData
 from transformers import PreTrainedModel
 
-from ...files import library_versions
+from ...files import library_versions, write_text
 from ...formats import EVAL_METRICS, Record
 from ...games.registry import make_game
 from ...games.rules import Rules
@@ -17,6 +18,7 @@ from ..config import NegotiationConfig
 from .headlines import held_out_table
 
 TAG = "negotiation-trl"
+_SEALED = "<!-- A run replaces this card until it is edited: "
 # Where a run was kept and whom it reported to are no part of its recipe.
 _UNPUBLISHED = re.compile(r"hub_|push_to_hub|report_to|run_name|.*output_dir|resume_from|vllm_server|log_completions")
 _LOADING = """\
@@ -31,10 +33,22 @@ reply = tokenizer.decode(ids[0, inputs["input_ids"].size(1) :], skip_special_tok
 
 def write_model_card(folder: Path, card: str) -> None:
     path = folder / "README.md"
-    if path.exists() and f"\n- {TAG}\n".encode() not in path.read_bytes():
+    if path.exists() and not _is_our_card(_read(path)):
         say_once(f"{path} is your own, so it stays in place of the model card.")
     else:
-        path.write_text(card, encoding="utf-8", newline="\n")
+        write_text(path, card + _seal(card))
+
+
+def _seal(card: str) -> str:
+    return f"\n{_SEALED}{sha256(card.encode()).hexdigest()[:16]} -->\n"
+
+
+def _is_our_card(text: str) -> bool:
+    """As it was written. One from before cards were sealed is known by its tag and its last line."""
+    card = text.partition(f"\n{_SEALED}")[0]
+    if card != text:
+        return text == card + _seal(card)
+    return bool(re.fullmatch(rf"---\n.*\n- {TAG}\n.*\nWith {TAG} [^\n]*\n", text, re.DOTALL))
 
 
 def model_card(
@@ -70,7 +84,7 @@ def exported_card(trained: Path, name: str, base: str | None, record: Record, co
     known: Record = {"tags": ["trl", "grpo"]}
     story = "Trained with negotiation-trl."
     if (path := trained / "README.md").is_file() and "Trained with negotiation-trl" in (text := _read(path)):
-        card = ModelCard(text, ignore_metadata_errors=True)
+        card = ModelCard(text.partition(_SEALED)[0], ignore_metadata_errors=True)
         known, story = card.data.to_dict(), card.text[card.text.find("Trained with negotiation-trl") :].strip()
     source = base or str(known.get("base_model"))
     about = ModelCardData(

@@ -9,6 +9,7 @@ from negotiation_trl import evaluate
 from negotiation_trl.cli import main
 from negotiation_trl.errors import InputError
 from negotiation_trl.players.local.loading import load_tokenizer, load_weights
+from negotiation_trl.training.output.model_card import write_model_card
 
 SAVING = {"max_turns": 1, "per_device_train_batch_size": 4, "save_strategy": "steps", "save_steps": 1}
 SMALL = "--max_steps 1 --gradient_accumulation_steps 1 --per_device_train_batch_size 8 --validation_size 1"
@@ -113,3 +114,22 @@ def test_a_report_does_not_replace_a_page_of_the_users_own(tmp_path, capsys):
         main(["report", str(tmp_path)])
     assert missing(tmp_path, "report.html") == []
     assert "--output" in capsys.readouterr().err
+
+
+def test_a_readme_that_names_the_package_and_a_card_that_was_edited_stay(tmp_path):
+    card, readme = (
+        "---\ntags:\n- negotiation-trl\n---\n\nStep {}.\n\nWith negotiation-trl 1.0.\n",
+        tmp_path / "README.md",
+    )
+    readme.write_text(card.format(0))  # as an earlier release wrote it
+    for step in (1, 2):
+        write_model_card(tmp_path, card.format(step))
+        assert readme.read_text().startswith(card.format(step))
+    for text in (
+        readme.read_text().replace("Step", "My step"),
+        readme.read_text() + "Notes.",
+        "Needs:\n- negotiation-trl\n",
+    ):
+        readme.write_text(text)
+        write_model_card(tmp_path, card.format(3))
+        assert readme.read_text() == text
