@@ -21,7 +21,6 @@ from ..training.loss.teacher import FEEDBACK_ROOM
 from ..training.tasks.bargaining import Bargaining
 from ..training.tasks.datasets import Rows
 from ..training.tasks.general import GeneralTask
-from ..training.weights.precision import warn_of_rounding
 from .memory import Shape, estimate
 from .recipe import Recipe
 
@@ -79,14 +78,14 @@ def _memory(
     dtype = _dtype(args.model_init_kwargs.get("dtype"), setup.config)
     if args.deepspeed_plugin and args.bf16:  # DeepSpeed casts the weights
         dtype = torch.bfloat16
+    elif not args.deepspeed_plugin and (not peft_config or model.lora_modules_to_save):  # as in `keep_updates`
+        dtype = torch.float32
     bits = 4 if model.load_in_4bit else 8 if model.load_in_8bit else None
     policy = Shape.of(setup.config, dtype, bits, peft_config, trust_remote_code=args.trust_remote_code)
     configs = [
         load_config(str(spec.name)) for spec in setup.copies.opponents if spec.kind == "model" and not spec.device
     ]
     others = [Shape.of(config, _dtype(None if args.use_cpu else "auto", config), None) for config in configs]
-    if not peft_config:
-        warn_of_rounding([torch.linspace(-0.04, 0.04, 1024, dtype=dtype)], args)  # the size of usual weights
 
     needs = estimate(setup.copies, policy, others, opening, longest, turns)
     parts = {**needs.kept, "while playing": needs.playing, "while updating": needs.updating}

@@ -1,6 +1,7 @@
 """What a recipe does around RL: every check and the warm start before it, and the results after."""
 
 import gc
+import time
 from pathlib import Path
 
 from accelerate import PartialState
@@ -84,11 +85,14 @@ def _prepare(
             ownership.remove(ownership.saved_model(warmed), warmed)
             for path in ownership.saved_model(Path(model)) if to_bring else []:  # so that this folder can be resumed
                 ownership.link(path, warmed / path.relative_to(model))
+    began = time.monotonic()
     if to_teach:
         take_warm_start(recipe, args, setup, examples, warmed)
         gc.collect()  # the supervised trainer's model and optimizer
     PartialState().wait_for_everyone()
-    return str(warmed), _after_warm_start(recipe, args, overwrite=False)
+    args = _after_warm_start(recipe, args, overwrite=False)
+    args._spent = time.monotonic() - began
+    return str(warmed), args
 
 
 def _warm_start_of(checkpoint: Path) -> Path:

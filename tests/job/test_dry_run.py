@@ -26,16 +26,15 @@ def dry_run(recipe, monkeypatch, capsys, tmp_path):
     return run
 
 
-def test_the_9b_recipe_is_sized_from_a_config_alone(dry_run, tmp_path, caplog):
+def test_the_9b_recipe_is_sized_from_a_config_alone(dry_run, tmp_path):
     heads = {"num_attention_heads": 16, "num_key_value_heads": 4, "head_dim": 256, "linear_num_value_heads": 32}
     text = {"hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 32, "vocab_size": 248320, **heads}
     transformers.Qwen3_5Config(text_config=text).save_pretrained(tmp_path / "9b")
     byte_tokenizer("qwen3_5_think").save_pretrained(tmp_path / "9b")
     code, output = dry_run(f"--config {ROOT}/recipes/qwen3_5_9b.yaml --model_name_or_path 9b --catalog demo")
     assert code == 0
-    assert re.search(r"the policy +17.9 GB\n +frozen models +17.9 GB", output)
+    assert re.search(r"the policy +35.8 GB\n +frozen models +35.8 GB", output)  # in fp32, with no DeepSpeed
     assert "it may not fit" in output
-    assert "no fp32 master copy" in caplog.text
 
 
 def test_it_reaches_a_remote_seller_and_checks_the_warm_start(dry_run, server):

@@ -18,6 +18,9 @@ from trl import SFTConfig, SFTTrainer
 
 from negotiation_trl import Reply, evaluate
 from negotiation_trl.cli import main
+from negotiation_trl.errors import InputError
+from negotiation_trl.job.export.dialogues import export_dialogues
+from negotiation_trl.job.export.folder import new_folder
 from negotiation_trl.players.folders import TINY
 from negotiation_trl.players.local.loading import load_weights
 
@@ -126,11 +129,11 @@ def test_an_adapter_carries_its_warm_start_to_the_published_model(recipe, tmp_pa
     model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(TINY), export(run, tmp_path / "adapter"))
     torch.testing.assert_close(logits(model), expected, atol=1e-4, rtol=1e-4)
 
-    load_weights("moved/warm_start").bfloat16().float().save_pretrained("moved/warm_start")
+    load_weights("tiny").save_pretrained("moved/warm_start")
     with pytest.raises(SystemExit, match="2"):
-        export(run, tmp_path / "rounded")
-    assert "--merge" in capsys.readouterr().err
-    assert list((tmp_path / "rounded").iterdir()) == []
+        export(run, tmp_path / "changed")
+    assert "would not be the model that was trained" in capsys.readouterr().err
+    assert list((tmp_path / "changed").iterdir()) == []
 
 
 def test_a_whole_model_is_exported_without_its_run_s_other_files(make_trainer, tmp_path):
@@ -150,7 +153,8 @@ def test_dialogues_are_what_the_scored_side_saw_and_wrote_and_sft_takes_them(tmp
     buyer = Parrot(["<think>Low.</think>Action: [BUY] $50", Reply("Action: [BUY] $60 \ud800")])
     seller = Parrot(["Action: [SELL] $1", "Thought: SECRET\nTalk: No.<|im_end|>\nAction: [SELL] $70"])
     evaluate(buyer, seller, [LAMP.to_row()], prompts="brief", episodes=2, output_dir=tmp_path / "eval")
-    dataset = load_dataset(str(export(tmp_path / "eval", tmp_path / "out", "--dialogues")), cache_dir=tmp_path)["train"]
+    export_dialogues(tmp_path / "eval", tmp_path / "out", keep_broken=True)
+    dataset = load_dataset(str(tmp_path / "out"), cache_dir=tmp_path)["train"]
     assert (list(dataset["reward"]), list(dataset["outcome"])) == ([-1, -1], ["buyer_format"] * 2)
     *seen, heard, last = dataset[0]["messages"]
     assert seen == [each.as_dict() for each in buyer.requests[-1].messages[:-1]]
@@ -165,10 +169,24 @@ def test_dialogues_are_what_the_scored_side_saw_and_wrote_and_sft_takes_them(tmp
     assert trainer.train().training_loss > 0
 
 
+@pytest.mark.parametrize("slip", ["Hm.", "Action: [BUY] $999", "Action: [DEAL] $1"])
+def test_an_episode_that_broke_a_rule_is_no_lesson(slip, tmp_path, caplog):
+    class Buyer:
+        async def reply(self, request):
+            return Reply(slip if "Rug" in str(request.messages) else "Action: [BUY] $75")
+
+    products = [LAMP.to_row(), LAMP.to_row() | {"codename": "rug", "title": "Rug"}]
+    evaluate(Buyer(), Parrot(["Action: [DEAL] $75"]), products, episodes=2, output_dir=tmp_path / "eval")
+    rows = lines(export(tmp_path / "eval", tmp_path / "out", "--dialogues") / "train.jsonl")
+    assert [each["outcome"] for each in rows] == ["deal"] * 2
+    assert re.search("2 episodes of .* broke a rule", caplog.text)
+
+
 @pytest.mark.parametrize(("name", "counts"), [("run", [4, 4]), ("environment", [2]), ("unfinished", [1])])
 def test_the_first_release_s_folders_give_dialogues(name, counts, tmp_path):
     stored = ROOT / "tests/data/format_1" / name
-    written = [lines(path) for path in sorted(export(stored, tmp_path, "--dialogues").iterdir(), reverse=True)]
+    export_dialogues(stored, tmp_path, keep_broken=True)
+    written = [lines(path) for path in sorted(tmp_path.iterdir(), reverse=True)]
     assert list(map(len, written)) == counts
     assert [each["reward"] for each in written[0]] == [each["reward"] for each in lines(stored / "episodes.jsonl")]
     assert name != "run" or written[0][0]["messages"][0]["content"].startswith("You buy. Turns: 3")
@@ -196,3 +214,32 @@ def test_nothing_is_written_over(tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):
         export(ROOT / "tests/data/format_1/run", tmp_path, "--dialogues")
     assert "is not empty" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("at", ["_write", "Path.rename"])
+def test_an_export_that_was_killed_does_not_block_its_retry(tmp_path, at):
+    stored = ROOT / "tests/data/format_1/run"
+    program = f"""
+import os
+from negotiation_trl.job.export import dialogues
+act = dialogues.{at}
+dialogues.{at} = lambda *arguments: (act(*arguments), os.kill(os.getpid(), 9))
+dialogues.export_dialogues(dialogues.Path({str(stored)!r}), dialogues.Path({str(tmp_path)!r}), True)
+"""
+    assert run_command(sys.executable, "-c", program).returncode == -9
+    assert list(tmp_path.iterdir())
+    assert export_dialogues(stored, tmp_path, keep_broken=True) == {"train": 4, "test": 4}
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["test.jsonl", "train.jsonl"]
+
+
+def test_a_live_export_keeps_its_folder_and_spares_a_file_that_came_meanwhile(tmp_path):
+    def slow_export():
+        with new_folder(tmp_path) as draft:
+            (draft / "README.md").write_text("The card.")
+            with pytest.raises(InputError, match="Another export"), new_folder(tmp_path):
+                pass
+            (tmp_path / "README.md").write_text("Mine.")
+
+    with pytest.raises(InputError, match="not empty"):
+        slow_export()
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["Mine."]

@@ -185,13 +185,16 @@ def test_a_synced_reference_follows_the_policy(make_trainer):
     assert relative_error(moved, 0.25 * (weights_of(trainer.model) - initial)) < 1e-3
 
 
-@pytest.mark.parametrize(
-    ("dtype", "peft_config", "warned"),
-    [("bfloat16", None, True), ("bfloat16", lora(), False), ("float32", None, False)],
-)
-def test_updates_that_bf16_would_round_away_are_warned_of(make_trainer, caplog, dtype, peft_config, warned):
-    make_trainer(model_init_kwargs={"dtype": dtype}, peft_config=peft_config, learning_rate=3e-6)
-    assert ("no fp32 master copy" in caplog.text) == warned
+@pytest.mark.parametrize("adapter", [None, {}, {"modules_to_save": ["norm"]}])
+def test_a_model_that_is_loaded_in_bf16_keeps_a_step_that_16_bits_would_round_away(make_trainer, adapter):
+    peft_config = None if adapter is None else lora(**adapter)
+    trainer = make_trainer(model_init_kwargs={"dtype": "bfloat16"}, peft_config=peft_config, learning_rate=1e-6)
+    trained = [each for name, each in trainer.model.named_parameters() if each.requires_grad and "norm" in name]
+    trained += [each for name, each in trainer.model.named_parameters() if "lora_B" in name]
+    before = [each.detach().clone() for each in trained]
+    trainer.train()
+    assert min((each != old).float().mean() for each, old in zip(trained, before, strict=True)) > 0.8
+    assert trainer.model.dtype == (torch.bfloat16 if adapter == {} else torch.float32)
 
 
 @pytest.fixture

@@ -8,9 +8,8 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 from torch import Tensor
-from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import PreTrainedConfig
 
-from ...errors import InputError
 from ...files import write_json
 from ...formats import Record
 from ...reading import read_json
@@ -19,13 +18,14 @@ CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _PREFIX = "base_model.model."
 _LORA = re.compile(rf"{re.escape(_PREFIX)}(.+?)(?:\.base_layer)*\.lora_")
 _NOT_PLAIN = ["use_dora", "rank_pattern", "alpha_pattern", "modules_to_save", "target_parameters", "fan_in_fan_out"]
-_ROUNDING = 2.0**-22  # of a sum in fp32, as a share of its size
+_ROUNDING = 2.0**-20  # of a few sums in fp32, as a share of their size
+Weights = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
 class Adapter:
     config: Record
-    weights: dict[str, Tensor]
+    weights: Weights
 
     @classmethod
     def read(cls, folder: Path) -> "Adapter":
@@ -33,7 +33,9 @@ class Adapter:
 
     def write(self, folder: Path) -> None:
         write_json(folder / CONFIG, self.config)
-        save_file({key: each.contiguous() for key, each in self.weights.items()}, folder / WEIGHTS, {"format": "pt"})
+        # PEFT reads DoRA's magnitudes under either name, and transformers would skip them under the shorter.
+        weights = {re.sub(r"(?<=lora_magnitude_vector)$", ".weight", key): each for key, each in self.weights.items()}
+        save_file({key: each.contiguous() for key, each in weights.items()}, folder / WEIGHTS, {"format": "pt"})
 
     @property
     def modules(self) -> list[str]:
@@ -65,39 +67,37 @@ def under_published_names(adapter: Adapter, published: PreTrainedConfig) -> Adap
     return Adapter(adapter.config | {"target_modules": targets}, adapter.weights | longer)
 
 
-def with_warm_start(adapter: Adapter, warmed: PreTrainedModel, published: PreTrainedModel) -> Adapter:
-    """A warm start is merged into the weights. Its change has the adapter's rank, so both fit in twice that."""
-    config, rank = adapter.config, adapter.config["r"]
-    if any(config.get(key) for key in _NOT_PLAIN) or not all(key.endswith(".weight") for key in adapter.weights):
-        raise _only_merged()
-    before, modules = published.state_dict(), {*adapter.modules}
+def with_change_below(adapter: Adapter, under: Weights, published: Weights, changes: int) -> Adapter | None:
+    """A plain LoRA for the `published` weights, that also holds how those `under` the adapter differ from them.
+
+    A merged warm start and PiSSA are `changes` of the adapter's own rank. None if no such adapter is exact.
+    """
+    config, modules = adapter.config, {*adapter.modules}
+    if not modules or any(map(config.get, _NOT_PLAIN)) or not all(key.endswith(".weight") for key in adapter.weights):
+        return None
+    rank, weights = config["r"], {}
     scale = config["lora_alpha"] / (rank**0.5 if config.get("use_rslora") else rank)
-    weights = {}
-    for name, after in warmed.state_dict().items():
+    for name, before in published.items():
+        if name not in under or (after := under[name].detach()).shape != before.shape:
+            return None
         if (module := name.removesuffix(".weight")) in modules:
             down, up = (f"{_PREFIX}{module}.lora_{side}.weight" for side in "AB")
-            left, right = _factors(after.double() - before[name].double(), rank, _ROUNDING * after.norm().item())
+            left, right = _factors(change := after.double() - before.double(), changes * rank)
+            if (change - left @ right).norm() > _ROUNDING * before.norm():
+                return None
             weights[down] = torch.cat([adapter.weights[down].float(), right.float()])
             weights[up] = torch.cat([scale * adapter.weights[up].float(), left.float()], dim=1)
-        elif not torch.equal(after, before[name]):
-            raise _only_merged()
-    return Adapter(config | {"r": 2 * rank, "lora_alpha": 2 * rank, "use_rslora": False}, weights)
+        elif not torch.equal(after, before):
+            return None
+    wider = dict.fromkeys(["r", "lora_alpha"], (1 + changes) * rank)
+    return Adapter(config | wider | {"use_rslora": False, "init_lora_weights": True}, weights)
 
 
-def _factors(change: Tensor, rank: int, tolerance: float) -> tuple[Tensor, Tensor]:
-    """Matrices of shape (out, rank) and (rank, in) whose product is the change, by a randomized SVD."""
+def _factors(change: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+    """Matrices of shape (out, rank) and (rank, in) whose product is nearest to the change, by a randomized SVD."""
     probe = torch.randn(change.size(1), rank + 8, dtype=change.dtype, generator=torch.Generator().manual_seed(0))
     basis = torch.linalg.qr(change @ (change.T @ torch.linalg.qr(change @ probe).Q)).Q
     left, values, right = torch.linalg.svd(basis.T @ change, full_matrices=False)
     left, right = (basis @ left * values)[:, :rank], right[:rank]
-    if (change - left @ right).norm() > tolerance:
-        raise _only_merged()
     missing = rank - right.size(0)  # in a module that is narrower than the rank
     return torch.nn.functional.pad(left, (0, missing)), torch.nn.functional.pad(right, (0, 0, 0, missing))
-
-
-def _only_merged() -> InputError:
-    return InputError(
-        "This adapter was trained on top of a warm start that no adapter can hold exactly, as after one in bfloat16. "
-        "Export the whole model with --merge."
-    )

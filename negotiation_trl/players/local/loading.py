@@ -2,22 +2,29 @@
 
 import hashlib
 import sys
+from collections.abc import Iterable
 from typing import Any
 
+import torch
 from safetensors import safe_open
+from torch import Tensor
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
     AutoTokenizer,
+    BitsAndBytesConfig,
     PreTrainedConfig,
     PreTrainedModel,
     PreTrainedTokenizerBase,
 )
 
-from ...errors import InputError
+from ...errors import InputError, require
+from ...formats import Document, Record
 from ...reading import read_json
 from ..folders import base_of, base_revision, find_file, locate
 
+# Beside a saved model: a few of its logits and, for an adapter, how the model under it was loaded.
+FINGERPRINT = Document("fingerprint.json", marks=("ids",))
 _GEMMAS_TEXT = {r"^language_model\.model\.": "model.", r"^language_model\.lm_head\.": "lm_head."}
 
 
@@ -49,9 +56,9 @@ def load_weights(model: str, with_vision: bool = False, **kwargs: Any) -> PreTra
         from peft import PeftModel
 
         revision = kwargs.pop("revision", None)
-        under = load_weights(
-            base, has_gemmas_vision(model, revision), revision=base_revision(model, revision), **kwargs
-        )
+        found = find_file(model, FINGERPRINT.name, revision)
+        how, kwargs["revision"] = FINGERPRINT.read(found.parent) if found else {}, base_revision(model, revision)
+        under = load_as_trained(base, how, has_gemmas_vision(model, revision), **kwargs)
         return PeftModel.from_pretrained(under, model, is_trainable=True, revision=revision)
     # With the `kernels` package installed, transformers would fetch kernels from the Hub unasked.
     kwargs = {"use_kernels": False} | kwargs
@@ -61,6 +68,21 @@ def load_weights(model: str, with_vision: bool = False, **kwargs: Any) -> PreTra
         text._weight_conversions = []  # or it would be saved under names that a text model cannot load
         return text
     return AutoModelForCausalLM.from_pretrained(locate(model), **kwargs)
+
+
+def load_as_trained(base: str, fingerprint: Record, with_vision: bool, **kwargs: Any) -> PreTrainedModel:
+    """The values that lay under an adapter, rounded and quantized as they were, in the `dtype` that is asked for."""
+    if kwargs.get("quantization_config"):
+        return load_weights(base, with_vision, **kwargs)
+    widens = kwargs.get("dtype") in (torch.float32, "float32")
+    kwargs |= {"dtype": fingerprint["dtype"]} if widens and "dtype" in fingerprint else {}
+    if (quantization := fingerprint.get("quantization") or {}).get("quant_method") == "bitsandbytes":
+        require("bitsandbytes", "an adapter that was trained on a quantized model", "quantization")
+        kwargs = {"device_map": "cpu"} | kwargs | {"quantization_config": BitsAndBytesConfig.from_dict(quantization)}
+        model = load_weights(base, with_vision, **kwargs).dequantize()
+    else:
+        model = load_weights(base, with_vision, **kwargs)
+    return model.float() if widens and not getattr(model, "is_quantized", False) else model
 
 
 def has_gemmas_vision(model: str, revision: str | None = None) -> bool:
@@ -77,7 +99,14 @@ def context_window(config: PreTrainedConfig) -> int:
     return getattr(config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
 
 
-def sample_digest(model: PreTrainedModel) -> str:
+def sample_digest(parameters: Iterable[Tensor]) -> str:
     """Tells one loaded model from another, by the first values of each of its parameters."""
-    samples = (each.detach().flatten()[:256].float().cpu().numpy().tobytes() for each in model.parameters())
+    samples = (each.detach().flatten()[:256].float().cpu().numpy().tobytes() for each in parameters)
     return hashlib.sha256(b"".join(samples)).hexdigest()
+
+
+@torch.no_grad()
+def sample_logits(model: PreTrainedModel, ids: list[int]) -> Tensor:
+    """Those of the same `ids`, after each of them."""
+    logits = model(input_ids=torch.tensor([ids], device=model.device), use_cache=False).logits
+    return logits[0][:, ids].float().cpu().nan_to_num(0, 0, 0)

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import shlex
 import socket
 import time
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from ...players.outages import cause_of
 from ...report.page import leave_report
 from ...terminal import say_once
 from ..config import NegotiationConfig
-from ..output import lock
+from ..output import checkpoints, lock
 from ..output.auto import is_auto
 from ..output.run_folder import RunFolder
 from .health import Health
@@ -157,8 +158,17 @@ class Status(TrainerCallback):
         folder, latest = self._folder, self._folder.latest()
         if self.model_saved and not is_auto(self._args):
             return f"The model of step {self._status['step']} is saved in {folder.path}."
-        flags = f"`--resume_from_checkpoint {'true' if latest else 'auto'} --output_dir {folder.path}`"
-        command = "the same command" if is_auto(self._args) else flags
+        if not latest and (saved := checkpoints.by_step(folder.path)) and self._args.save_only_model:
+            return f"{saved[max(saved)]} holds the model, and no optimizer. Start a new run with it as the model."
+        if latest:
+            flags = "--resume_from_checkpoint true"
+        elif {"overwrite_output_dir", "save_only_model"} & self._args._given.keys():  # which `auto` refuses
+            flags = "--overwrite_output_dir"
+        else:
+            flags = "--resume_from_checkpoint auto"
+        command = (
+            "the same command" if is_auto(self._args) else f"`{flags} --output_dir {shlex.quote(str(folder.path))}`"
+        )
         if not latest:
             return f"{folder.path} has the logs, and no checkpoint. Start again with {command}."
         return f"Step {latest.name.removeprefix('checkpoint-')} is saved in {latest}: carry on with {command}."

@@ -23,8 +23,10 @@ from ..output.run_folder import WARM_START, RunFolder
 from ..tasks.choice import Sources, choose_task
 from ..tasks.datasets import Rows, count_up_to, first_row
 from ..tasks.privileged import check_privileged_context
+from ..tasks.splits import as_it_began, by_name, check_not_chosen_by_test, prepare_rows
 from ..tasks.task import Task
 from ..trl_generation import settings_for_generate
+from ..weights.adapters import trained_adapter
 from ..weights.copies import Copies
 from .stack import check_stack, notice_slow_kernels
 
@@ -55,11 +57,15 @@ def preflight(
     revision = (args.model_init_kwargs or {}).get("revision") if named else None
     base = base_of(name, revision) if named else None
     make_task, opponents = choose_task(args, train_dataset, sources or Sources())
-    copies = Copies(args, opponents, peft_config, adapted=bool(peft_config or base or hasattr(model, "peft_config")))
+    copies = Copies(args, opponents, peft_config, bool(peft_config or base or (not named and trained_adapter(loaded))))
     check_stack(args, copies)
     adapters = [peft_config] if peft_config else getattr(model, "peft_config", {}).values()
     if any(getattr(each, "is_prompt_learning", False) for each in adapters):
         raise InputError("Prompt tuning and prefix tuning are not supported. Use a `peft_config` such as LoRA's.")
+    if "lm_head" in (getattr(peft_config, "target_modules", None) or ()):
+        raise InputError(
+            "TRL cannot train an adapter on `lm_head`. Name it in `modules_to_save`, which trains all of it."
+        )
     if not named and is_fsdp_managed_module(loaded):
         raise InputError("FSDP is not supported, and this model is sharded by it. Load it whole, and use DeepSpeed.")
     config = load_config(name, revision, args.trust_remote_code) if named else loaded.config
@@ -72,7 +78,10 @@ def preflight(
     tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
     source = name or tokenizer.name_or_path
     task = make_task(read_record(source, revision) if source else ModelRecord())
-    chat = task.chat_format(tokenizer)
+    chat, folder = task.chat_format(tokenizer), RunFolder(args.output_dir)
+    checkpoint = folder.checkpoint(args.resume_from_checkpoint) if args.resume_from_checkpoint else None
+    if checkpoint:
+        train_dataset, eval_dataset = as_it_began(checkpoint, task, train_dataset, eval_dataset)
 
     if args.is_sharded and not task.plays_one_turn and (names := settings_for_generate(args)):
         raise InputError(
@@ -96,23 +105,19 @@ def preflight(
         raise InputError("An IterableDataset has no length, so only `max_steps` can end the run. Set it.")
     if check_privileged_context("train_dataset", train_dataset) and not args.uses_teacher:
         say_once("At λ = 1 no teacher reads `privileged_context`. Lower `sdpo_lambda` to use it.")
-    held_out = (
-        eval_dataset if isinstance(eval_dataset, dict) else {} if eval_dataset is None else {"eval": eval_dataset}
-    )
-    for dataset in held_out.values():
+    for dataset in by_name(eval_dataset).values():
         first_row("eval_dataset", dataset)
         task.check("eval_dataset", dataset, chat, limit)
     if eval_dataset is None and (args.eval_strategy != "no" or args.eval_on_start):
         raise InputError("`eval_strategy` and `eval_on_start` need an `eval_dataset`. Pass one, or remove them.")
 
-    identity = task.prepare(train_dataset) | {key: getattr(args, key) for key in SHARED}
-    identity["held_out"] = {key: task.fingerprint(dataset) for key, dataset in held_out.items()}
+    identity = prepare_rows(task, train_dataset, eval_dataset) | {key: getattr(args, key) for key in SHARED}
+    check_not_chosen_by_test(args, task, eval_dataset)
     identity["moving_averages"] = list(copies.followers)
     if name:
         identity["initial_model"] = {"name": name, "weights_digest": weights_digest(name)}
-    folder = RunFolder(args.output_dir)
-    if args.resume_from_checkpoint:
-        check_resumable(checkpoint := folder.checkpoint(args.resume_from_checkpoint), identity, args)
+    if checkpoint:
+        check_resumable(checkpoint, identity, args)
         check_adapter(checkpoint, copies.adapted, peft_config)
         check_same_layout(checkpoint, config)
     elif task.like_trl and copies.adapted and not args.overwrite_output_dir:

@@ -39,7 +39,7 @@ CHOICES = {
     "multi_objective_aggregation": ["sum_then_normalize", "normalize_then_sum"],
 }
 _SHARES = ["sdpo_lambda", "sdpo_lambda_final", "teacher_update_rate", "distillation_alpha", "discount", "top_p"]
-_AMOUNTS = ["sdpo_clip", "turn_cost", "turn_cost_growth", "token_cost", "selector_learning_rate"]
+_AMOUNTS = ["sdpo_clip", "turn_cost", "turn_cost_growth", "token_cost", "selector_learning_rate", "save_minutes"]
 _LEAST_COUNTS = {
     **dict.fromkeys(["sdpo_lambda_steps", "health_patience"], 0),
     **dict.fromkeys(["distillation_topk", "max_context_length"], 1),

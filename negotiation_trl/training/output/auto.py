@@ -27,8 +27,6 @@ def settle(args: NegotiationConfig, wanted: str | bool | None = None) -> str | b
             raise InputError(
                 f"With `{name}`, a later launch under `resume_from_checkpoint: auto` would {harm}. Remove it."
             )
-    if args.save_strategy == "no":
-        say_once("With `save_strategy: no`, a run that is killed starts again from the beginning. Set `save_steps`.")
     folder = RunFolder(args.output_dir)
     args._given["resume_from_checkpoint"] = "auto"
     resumable = folder.latest() or any(map(checkpoints.is_trls, checkpoints.by_step(folder.path).values()))

@@ -1,6 +1,7 @@
 """Saves all that the next step depends on, and carries on from it exactly."""
 
 import shutil
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,10 @@ from trl import GRPOTrainer
 from ...errors import InputError
 from ...files import as_stored
 from ...formats import CHECKPOINT_SEAL, Record
+from ...terminal import say_once
 from ..config import changed
+from ..tasks.splits import take_its_split
+from ..weights.adapters import adapter_config
 from ..weights.averaging import MovingAverage
 from . import changes, checkpoints
 from .hub import Uploader
@@ -22,6 +26,9 @@ from .ownership import WRITE_ERRORS
 from .progress import Progress, read_progress, write_progress
 from .row_order import RowOrder, micro_batches_done
 from .run_folder import RunFolder
+
+SLOWEST_SHARE = 0.2  # of a run's time that timed checkpoints may take
+_ROOM_FOR_A_WEIGHT = 20  # bytes: in a checkpoint with its optimizer, and in the final model
 
 
 class Stateful(Protocol):
@@ -57,6 +64,7 @@ class Checkpointer:
         self.order = RowOrder(self.trainer)
         self._step_began: _Moment | None = None
         self._optimizer_settings: OptimizerSettings
+        self._saved_at = self._save_took = 0.0
 
     # The folder
 
@@ -65,7 +73,7 @@ class Checkpointer:
         checkpoint = self.folder.checkpoint(wanted) if wanted else None
         if checkpoint or self.trainer.state.global_step or not self._claimed:
             self._claim(checkpoint)
-        self._step_began = None
+        self._step_began, self._saved_at = None, time.monotonic() - self.trainer.args._spent
         self.order.resumed = checkpoints.read_seal(checkpoint).get("position") if checkpoint else None
         return checkpoint
 
@@ -78,10 +86,11 @@ class Checkpointer:
     def _claim(self, checkpoint: Path | None) -> None:
         trainer, args, folder = self.trainer, self.trainer.args, self.folder
         if checkpoint:
+            self.identity |= take_its_split(checkpoint, trainer, trainer._setup.task)
             changes.check_resumable(checkpoint, self.identity, args)
             changes.keep_guard_setting(checkpoint, args)
-            adapters = getattr(trainer.model, "peft_config", {})
-            changes.check_adapter(checkpoint, bool(adapters), adapters.get("default"))
+            adapter = adapter_config(trainer.model)
+            changes.check_adapter(checkpoint, adapter is not None, adapter)
             changes.check_same_layout(checkpoint, self.model_config)
         # This trainer may write over its own evaluation, but not over its first run.
         untrained = self._claimed and not trainer.state.global_step and not folder.latest()
@@ -113,9 +122,30 @@ class Checkpointer:
         """A step may play several batches, so one that fails is saved as it began."""
         self._step_began = self._now()
 
-    def save(self, save_the_trainers_part: Callable[[], None]) -> None:
+    def is_due(self) -> bool:
+        """Whether `save_minutes` have passed. All ranks call this together, and go by the first one's clock."""
+        args = self.trainer.args
+        pause = max(60 * args.save_minutes, self._save_took * (1 / SLOWEST_SHARE - 1))
+        is_due = args.should_save and args.save_minutes and time.monotonic() - self._saved_at >= pause
+        return any(gather_object([bool(is_due) and self._has_room()]))
+
+    def _has_room(self) -> bool:
+        """A checkpoint that nobody asked for must not end the run, nor take the final model's room."""
+        trained = (each for each in self.trainer.model.parameters() if each.requires_grad)
+        needed = _ROOM_FOR_A_WEIGHT * sum(getattr(each, "ds_numel", each.numel()) for each in trained)
+        if not (has_room := shutil.disk_usage(self.folder.path).free > needed):
+            say_once(
+                f"No timed checkpoint is saved until {self.folder.path} has {needed / 1e9:.3g} GB free. Make room."
+            )
+        return has_room
+
+    def save(self, save_the_trainers_part: Callable[[], None], timed: bool = False) -> None:
+        """A `timed` checkpoint lasts until the next of any kind, and is not uploaded."""
         trainer, args, step = self.trainer, self.trainer.args, self.trainer.state.global_step
-        folder = self.folder.path / f"checkpoint-{step}"
+        folder, began = self.folder.path / f"checkpoint-{step}", time.monotonic()
+        if args.should_save and trainer.control.should_save and checkpoints.is_timed(folder):
+            checkpoints.discard(folder)  # a stream's epoch has turned out to end with this step
+        trainer.accelerator.wait_for_everyone()
         users_files = {*folder.rglob("*")} - {*checkpoints.files_of(folder)}
         if all(gather_object([CHECKPOINT_SEAL.exists(folder) or checkpoints.is_trls(folder)])):
             return
@@ -134,15 +164,18 @@ class Checkpointer:
                 for name in moment.for_seal["logs"]:
                     checkpoints.flush(self.folder.path / name)
                 about = {"step": step, "has_optimizer": not args.save_only_model, "identity": as_stored(self.identity)}
-                about["settings"] = changes.settings_to_record(args)
+                about |= {"settings": changes.settings_to_record(args), "timed": timed}
                 checkpoints.seal(folder, about | moment.for_seal, users_files)
         except WRITE_ERRORS as error:
             checkpoints.discard(folder)
             raise InputError(f"Could not write {folder} ({error}). Make room on the disk.") from error
         if args.should_save:
-            self.uploader.send_checkpoint(folder, step)
+            if not timed:
+                self.uploader.send_checkpoint(folder, step)
             checkpoints.rotate(self.folder.path, args.save_total_limit, trainer.state.best_model_checkpoint)
         trainer.accelerator.wait_for_everyone()
+        self._saved_at = time.monotonic()
+        self._save_took = self._saved_at - began
 
     def _now(self) -> _Moment:
         trainer = self.trainer

@@ -60,9 +60,20 @@ def discard(folder: Path) -> None:
         folder.rmdir()
 
 
+def is_timed(folder: Path) -> bool:
+    return CHECKPOINT_SEAL.is_in(folder) and bool(CHECKPOINT_SEAL.read(folder).get("timed"))
+
+
 def rotate(run: Path, keep: int | None, best: str | None) -> None:
-    """`save_total_limit`, which spares the latest and the best. The Trainer would take `checkpoint-5-mine` too."""
-    if keep and keep > 0 and (own := [path for path in by_step(run).values() if files_of(path)]):
+    """`save_total_limit`, which spares the latest and the best. The Trainer would take `checkpoint-5-mine` too.
+
+    A timed checkpoint takes no other's place, and goes as soon as there is a later one.
+    """
+    own = [path for path in by_step(run).values() if files_of(path)]
+    timed = [path for path in own if is_timed(path) and not is_same(path, best)]
+    for path in {*timed} - {*own[:1]}:
+        discard(path)
+    if keep and keep > 0 and (own := [path for path in own if path not in timed]):
         spared = {own[0], *(path for path in own if is_same(path, best))}
         others, room = [path for path in own if path not in spared], max(keep - len(spared), 0)
         for path in others[room:]:

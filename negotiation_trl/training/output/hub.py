@@ -13,6 +13,7 @@ from accelerate.utils import gather_object
 from huggingface_hub import CommitInfo, HfApi
 from transformers import TrainingArguments
 
+from ...players.folders import OWN_BASE
 from ...terminal import say_once
 from . import ownership
 from .checkpoints import files_of
@@ -116,8 +117,10 @@ class Uploader:
 def _model_files(folder: Path) -> list[Path]:
     """Not the logs, which hold the catalogue's secret costs, nor training_args.bin, which holds `hub_token`."""
     weights = ownership.ADAPTER if ownership.named(folder, ownership.ADAPTER) else ownership.WHOLE_MODEL
-    files = ownership.named(folder, weights, ownership.TOKENIZER, r"negotiation\.json|README\.md")
-    return [path for path in files if path.parent.name == "additional_chat_templates" or path.parent == folder]
+    files = ownership.named(folder, weights, ownership.TOKENIZER, r"(negotiation|fingerprint)\.json|README\.md")
+    return [
+        path for path in files if path.parent.name in ("additional_chat_templates", OWN_BASE) or path.parent == folder
+    ]
 
 
 @contextmanager

@@ -13,18 +13,20 @@ from safetensors import SafetensorError
 
 from ...errors import InputError
 from ...formats import MODEL_RECORD, RUN
+from ...players.folders import OWN_BASE
+from ...players.local.loading import FINGERPRINT
 from ...terminal import say_once
 
 WRITE_ERRORS = (OSError, RuntimeError, SafetensorError)  # as Python, torch and safetensors report a full disk
 ARGUMENTS = "training_args.bin"
 _WEIGHTS = r"model(-\d{5}-of-\d{5})?\.safetensors(\.index\.json)?"
 WHOLE_MODEL = rf"{_WEIGHTS}|(generation_)?config\.json"
-ADAPTER = r"((ref|teacher|snapshot_\d+)/)?adapter_(model\.safetensors|config\.json)"
+ADAPTER = rf"((ref|teacher|snapshot_\d+)/)?adapter_(model\.safetensors|config\.json)|{OWN_BASE}/({WHOLE_MODEL})"
 TOKENIZER = (
     r"(tokenizer|tokenizer_config|special_tokens_map|added_tokens|vocab|tekken)\.json|(tokenizer|spiece)\.model"
     r"|(vocab|merges)\.txt|(chat_template|additional_chat_templates/\w+)\.jinja"
 )
-BESIDE_A_MODEL = rf"{re.escape(MODEL_RECORD.name)}|{re.escape(ARGUMENTS)}"
+BESIDE_A_MODEL = "|".join(map(re.escape, [MODEL_RECORD.name, FINGERPRINT.name, ARGUMENTS]))
 _TRAINING_STATE = (
     r"(optimizer|scheduler|scaler|progress_\d+)\.pt|rng_state(_\d+)?\.pth|(trainer|entropy_ctrl)_state\.json"
     r"|global_step\d+/.+\.pt|latest|zero_to_fp32\.py|README\.md|checkpoint\.json(\.\d+\.partial)?|\.tmp\w{6}"
@@ -41,7 +43,8 @@ def named(folder: Path, *patterns: str) -> list[Path]:
 
 def saved_model(folder: Path) -> list[Path]:
     """The files of the model that this package saved in `folder`."""
-    if not MODEL_RECORD.is_in(folder) and not (RUN.is_in(folder) and (folder / ARGUMENTS).exists()):
+    is_marked = MODEL_RECORD.is_in(folder) or FINGERPRINT.is_in(folder)
+    if not is_marked and not (RUN.is_in(folder) and (folder / ARGUMENTS).exists()):
         return []
     return named(folder, ADAPTER if named(folder, ADAPTER) else WHOLE_MODEL, TOKENIZER, BESIDE_A_MODEL)
 
@@ -76,7 +79,7 @@ def saving_model(folder: Path) -> Iterator[Path]:
     shutil.rmtree(draft, ignore_errors=True)
     try:
         yield draft
-        earlier = set(saved_model(folder))
+        earlier, yours = set(saved_model(folder)), None
         # The marks of a saved model go first, so that a kill in between leaves no file that looks like the user's.
         new = sorted((path for path in draft.rglob("*") if path.is_file()), key=lambda path: _is_no_mark(path.name))
         for path in new:
@@ -84,7 +87,9 @@ def saving_model(folder: Path) -> Iterator[Path]:
             if path.name == "README.md":  # PEFT's, in the place of the model card
                 continue
             if target.exists() and target not in earlier and not filecmp.cmp(path, target, shallow=False):
-                aside = target.rename(Path(mkdtemp(prefix="yours-", dir=folder), target.name))
+                yours = yours or Path(mkdtemp(prefix="yours-", dir=folder))
+                (aside := yours / path.relative_to(draft)).parent.mkdir(exist_ok=True)
+                target.rename(aside)
                 say_once(f"The saved model needs the name {target.name}, so your file is now {aside}.")
             target.parent.mkdir(exist_ok=True)
             earlier.discard(path.replace(target))

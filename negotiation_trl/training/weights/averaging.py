@@ -37,7 +37,7 @@ class MovingAverage(TrainerCallback):
 
     def restore(self, shares: Mapping[str, Tensor]) -> None:
         """From the shares of all ranks, however many there were."""
-        self.share = {name: shares[name].clone() for name in self.share}
+        self.share = {name: shares.get(name, own).clone() for name, own in self.share.items()}
         self._spread()
 
     def _spread(self) -> None:

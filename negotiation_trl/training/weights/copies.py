@@ -40,7 +40,11 @@ class Copies:
         plays = any(each.kind == "initial" for each in self.opponents) and not self.has_seller_engine
         needed = args.teacher_kind in ("base", "trust_region") or plays
         referring = bool(args.beta) and not self.adapted and not args.sync_ref_model
-        return bool(self.initial_device) or referring or (needed and not _adapters_off_is_initial(self.peft_config))
+        return bool(self.initial_device) or referring or (needed and not self.adapters_off_is_initial)
+
+    @property
+    def adapters_off_is_initial(self) -> bool:
+        return _adapters_off_is_initial(self.peft_config)
 
     @property
     def has_own_engine(self) -> bool:

@@ -3,36 +3,40 @@
 import copy
 
 import torch
-from peft import LoraConfig
 from torch.nn import Parameter
 from transformers import PreTrainedModel
 from trl.trainer.utils import add_fused_lm_head, use_adapter
 
 from ...players.local.weights import Weights
+from .adapters import causal_lm, leaving_base, show_head_bias, trained_adapter, trains_base
 from .averaging import MovingAverage
 from .copies import Copies
 from .sharding import gathered
 
+Pairs = dict[str, tuple[Parameter, Parameter]]  # each trained parameter, and its like in a frozen version
+
 
 class FrozenWeights:
-    """Built from the model as it was loaded, before TRL adds adapters. No optimizer ever sees a copy."""
+    """Built from the model as it was loaded, before TRL adds adapters. No optimizer ever sees a copy.
+
+    TRL would load its reference by name, or turn the adapters off, which for many a policy is not where it began.
+    """
 
     def __init__(self, model: PreTrainedModel, copies: Copies) -> None:
-        self._args, self._copies, adapted = copies.args, copies, copies.adapted
+        self._args, self._copies = copies.args, copies
         self._twin = self._copy(model, copies.initial_device) if copies.copies_initial else None
-        self._followers = {} if adapted else {name: self._copy(model) for name in copies.followers}
-        # TRL would load its reference by name, which gives other weights or another class for many a policy.
-        self.holds_reference = not adapted
         self.averages: dict[str, MovingAverage] = {}
 
     def _copy(self, model: PreTrainedModel, device: str | None = None) -> PreTrainedModel:
         twin = frozen_copy(model).to(device or self._args.device)
+        show_head_bias(twin)
         add_fused_lm_head(causal_lm(twin), self._args.temperature, self._args.cast_lm_head_to_fp32)
         return twin
 
     def attach(self, policy: PreTrainedModel) -> None:
         """Call with the model that TRL trains."""
         args = self._args
+        show_head_bias(policy)
         self.initial = Weights(self._twin) if self._twin else Weights(policy, lambda: policy.disable_adapter())
         self.live = Weights(policy)
         following = {name: self._follow(policy, name, *pace) for name, pace in self._copies.followers.items()}
@@ -45,38 +49,40 @@ class FrozenWeights:
         self.reference = None
         if "reference" in following:
             self.reference = following["reference"]
-        elif args.beta and self.holds_reference:
+        elif args.beta and (self._copies.adapters_off_is_initial or not self._copies.adapted):
             self.reference = self.initial
         elif args.beta:
-            self.reference = Weights(
-                policy, lambda: use_adapter(policy, "ref" if "ref" in policy.peft_config else None)
-            )
+            self.reference = self._version(policy, "ref")[0]
 
     def _follow(self, policy: PreTrainedModel, name: str, rate: float, every: int) -> Weights:
-        twin = self._followers.get(name)
-        self.averages[name] = MovingAverage(_paired(policy, twin) if twin else _add_adapter(policy, name), rate, every)
-        return Weights(twin) if twin else Weights(policy, lambda: use_adapter(policy, name))
+        weights, pairs = self._version(policy, name)
+        self.averages[name] = MovingAverage(pairs, rate, every)
+        return weights
+
+    def _version(self, policy: PreTrainedModel, name: str) -> tuple[Weights, Pairs]:
+        """The policy as it is now: one more adapter if that is all that training changes, and else a copy."""
+        if not self._copies.adapted or trains_base(policy):
+            twin = self._copy(policy)
+            trained = ((key, each) for key, each in policy.named_parameters() if each.requires_grad)
+            return Weights(twin), {key: (each, twin.get_parameter(key)) for key, each in trained}
+        while name in policy.peft_config:  # the user's own, or an earlier trainer's
+            name += "_"
+        return Weights(policy, lambda: use_adapter(policy, name)), _add_adapter(policy, name)
 
 
-def _add_adapter(policy: PreTrainedModel, name: str) -> dict[str, tuple[Parameter, Parameter]]:
+def _add_adapter(policy: PreTrainedModel, name: str) -> Pairs:
     """A frozen copy of the trained adapter, paired with it."""
-    config = copy.deepcopy(policy.peft_config["default"])
-    if isinstance(config, LoraConfig):
-        config.init_lora_weights = True  # others, such as PiSSA, would change the weights underneath again
+    own = trained_adapter(policy)
     with torch.random.fork_rng([]):
-        policy.add_adapter(name, config)
-    named = dict(policy.named_parameters())
-    keys = [key for key in named if ".default." in key]
-    pairs = {key: (named[key], named[key.replace(".default.", f".{name}.")]) for key in keys}
-    for trained, follower in pairs.values():
-        with gathered([trained, follower], writer=0):
-            follower.requires_grad_(False).data = trained.data.clone()
+        policy.add_adapter(name, leaving_base(policy.peft_config[own]))
+    named, pairs = dict(policy.named_parameters()), {}
+    for key, trained in named.items():
+        before, found, after = f"{key}.".rpartition(f".{own}.")
+        if found and (follower := named.get(f"{before}.{name}.{after}"[:-1])) is not None:
+            pairs[key] = trained, follower
+            with gathered([trained, follower], writer=0):
+                follower.requires_grad_(False).data = trained.data.clone()
     return pairs
-
-
-def _paired(policy: PreTrainedModel, follower: PreTrainedModel) -> dict[str, tuple[Parameter, Parameter]]:
-    trained = ((name, each) for name, each in policy.named_parameters() if each.requires_grad)
-    return {name: (each, follower.get_parameter(name)) for name, each in trained}
 
 
 def frozen_copy(model: PreTrainedModel) -> PreTrainedModel:
@@ -87,8 +93,3 @@ def frozen_copy(model: PreTrainedModel) -> PreTrainedModel:
         vars(module).pop("forward", None)
         vars(module).pop("_original_forward", None)
     return twin.requires_grad_(False).eval()
-
-
-def causal_lm(model: PreTrainedModel) -> PreTrainedModel:
-    """The transformers model inside any PEFT wrapper."""
-    return model.get_base_model() if hasattr(model, "get_base_model") else model

@@ -9,9 +9,14 @@ from safetensors import safe_open
 from transformers import PreTrainedModel, set_seed
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
-from ...players.local.loading import has_gemmas_vision, load_weights
+from ...formats import Record
+from ...players.local.loading import has_gemmas_vision, load_weights, sample_digest
 from ..config import NegotiationConfig
 from ..output.checkpoints import by_step
+from .adapters import trained_adapter
+from .sharding import is_sharded
+
+_PARTNERS = [(".lora_B.", ".lora_A."), (".lora_embedding_A.", ".lora_embedding_B.")]
 
 
 def load_policy(
@@ -24,6 +29,20 @@ def load_policy(
     if loading.get("quantization_config"):  # it is quantized where it lands, which must be this rank's device
         loading.setdefault("device_map", {"": args.device})
     return load_weights(name, _began_with_vision(args), **loading)
+
+
+def describe_start(model: PreTrainedModel, is_named: bool) -> Record:
+    """What a resumed run must share with its checkpoint."""
+    if is_sharded(model):
+        return {}
+    if is_named or not trained_adapter(model):
+        return {"initial_digest": sample_digest(model.parameters())}
+    # A script draws a new adapter's first matrix anew at each launch, which changes nothing while the second is zero.
+    named = dict(model.named_parameters())
+    idle = {
+        key.replace(*swap) for swap in _PARTNERS for key, each in named.items() if swap[0] in key and not each.any()
+    }
+    return {"initial_adapted": sample_digest(each for key, each in named.items() if key not in idle)}
 
 
 def with_base_revision(peft_config: PeftConfig | None, args: NegotiationConfig) -> PeftConfig | None:

@@ -1,16 +1,11 @@
-"""Keeps 16-bit and 4-bit weights from losing a run's updates unnoticed."""
+"""Keeps 16-bit and 4-bit weights from losing a run's updates."""
 
-from collections.abc import Iterable
-
-import torch
-from torch import Tensor
 from transformers import PreTrainedModel
 
 from ...errors import InputError
 from ...terminal import say_once
 from ..config import NegotiationConfig
-
-TOLERATED = 0.25  # the share of weights that a step may leave unchanged
+from .adapters import trains_whole_layers
 
 
 def keep_differentiable(model: PreTrainedModel) -> None:
@@ -25,21 +20,12 @@ def keep_differentiable(model: PreTrainedModel) -> None:
 
 
 def keep_updates(model: PreTrainedModel, args: NegotiationConfig) -> None:
-    trained = [each for each in model.parameters() if each.requires_grad]
-    if args.deepspeed_plugin is None and getattr(model, "is_quantized", False):
-        for each in trained:  # TRL has cast a quantized model's adapters to bf16
-            each.data = each.data.float()
-    warn_of_rounding(trained, args)
-
-
-def warn_of_rounding(trained: Iterable[Tensor], args: NegotiationConfig) -> None:
-    """Adam moves a weight by about the learning rate. DeepSpeed applies that to an fp32 copy; nothing else does."""
-    if args.deepspeed_plugin is not None or not args.learning_rate:
+    """A step moves a weight by less than 16 bits can tell. DeepSpeed applies it to an fp32 copy; nothing else does."""
+    rounded = [each for each in model.parameters() if each.requires_grad and each.element_size() < 4]
+    if args.deepspeed_plugin is not None or not rounded:
         return
-    samples = [each.detach().flatten()[:1024].cpu() for each in trained if each.element_size() < 4]
-    unmoved = torch.cat([each + args.learning_rate == each for each in samples]).float().mean() if samples else 0
-    if unmoved > TOLERATED:
-        say_once(
-            f"The trained weights have 16 bits and no fp32 master copy, so a step of {args.learning_rate:g} leaves "
-            f"about {unmoved:.0%} of them unchanged. Launch with DeepSpeed, use LoRA, or load the model as float32."
-        )
+    if trains_whole_layers(model):  # only an adapter's own layers convert between two precisions
+        say_once("The model is held in float32, since 16-bit weights would round most of each update away.")
+        rounded = [each for each in model.parameters() if each.is_floating_point() and not hasattr(each, "quant_state")]
+    for each in rounded:
+        each.data = each.data.float()
