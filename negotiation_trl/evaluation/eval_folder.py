@@ -42,7 +42,7 @@ class EvalFolder:
         earlier, settings = self._read(stored), about["settings"]
         count = earlier["settings"].get("products", {}).get("count")
         as_limited = settings | {"products": settings["products"] | describe_scenarios(scenarios[:count])}
-        models = earlier.get("models", about["models"])  # of which earlier releases knew the weights alone
+        models = earlier.get("models") or {}  # of which earlier releases knew the weights alone
         changed = (
             f"the {seat}'s model or its base has changed" for seat in models if models[seat] != about["models"][seat]
         )

@@ -71,7 +71,9 @@ def as_it_began(checkpoint: Path, task: Task, train: Rows, held_out: HeldOutRows
     ):
         return train, held_out
     source = how.pop("catalog")
-    now, then = load_catalog(source, **how), load_catalog(source, **how | {"split_by": "position"})
+    now = load_catalog(source, **how)
+    how["split_by"] = "position"
+    then = load_catalog(source, **how)
     if task.fingerprint(then["train"])["digest"] != begun:
         return train, held_out
 
