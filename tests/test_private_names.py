@@ -24,7 +24,7 @@ RELIED_ON = {
     "trl/generation/vllm_generation.py": "_fix_param_name_to_vllm _init_vllm",
     "transformers/trainer.py": """_finalize_training _finish_current_push _load_best_model _load_from_checkpoint
         _load_optimizer_and_scheduler _push_from_checkpoint _run_epoch _save_checkpoint _get_dataloader
-        _init_training_state _determine_best_metric""",
+        _init_training_state _determine_best_metric _maybe_log_save_evaluate _save""",
     "transformers/training_args.py": "_n_gpu _VALID_DICT_FIELDS",
     "transformers/core_model_loading.py": "_weight_conversions",
     "transformers/configuration_utils.py": "_attn_implementation",
@@ -36,7 +36,7 @@ RELIED_ON = {
     # DeepSpeed marks none of these as private, and documents none.
     "deepspeed/ops/adam/cpu_adam.py": "ds_opt_adam opt_id",
     "deepspeed/runtime/zero/parameter_offload.py": "fwd_pre_hook",
-    "deepspeed/runtime/zero/partition_parameters.py": "ds_id",
+    "deepspeed/runtime/zero/partition_parameters.py": "ds_id ds_numel",
     "deepspeed/runtime/zero/stage3.py": "parameter_offload clip_grad",
     "deepspeed/runtime/zero/stage_1_and_2.py": "clip_grad",
 }

@@ -46,7 +46,7 @@ READ_AFRESH = """output_dir average_tokens_across_devices label_smoothing_factor
     report_to run_name project trackio_space_id trackio_bucket_id trackio_static_space_id eval_strategy eval_delay
     per_device_eval_batch_size prediction_loss_only eval_on_start eval_do_concat_batches eval_use_gather_object
     eval_accumulation_steps include_for_metrics batch_eval_metrics save_only_model save_strategy save_on_each_node
-    save_total_limit enable_jit_checkpoint push_to_hub hub_token hub_private_repo hub_model_id hub_strategy
+    save_total_limit save_minutes enable_jit_checkpoint push_to_hub hub_token hub_private_repo hub_model_id hub_strategy
     hub_always_push hub_revision load_best_model_at_end ignore_data_skip restore_callback_states_from_checkpoint
     full_determinism data_seed use_cpu accelerator_config parallelism_config dataloader_drop_last dataloader_num_workers
     dataloader_pin_memory dataloader_persistent_workers dataloader_prefetch_factor dataloader_multiprocessing_context
