@@ -208,6 +208,10 @@ class Game(ABC, Generic[S, E]):
     def replay(self, record: Record) -> E:
         """The episode as the referee judges it now."""
 
+    def skim(self, record: Record) -> E:
+        """Enough of the episode for `measure`. A game may trust the log's verdict, and so spare reading the replies."""
+        return self.replay(record)
+
     @abstractmethod
     def verdict(self, episode: E) -> Record:
         """The part of a record that the referee decides."""

@@ -30,10 +30,11 @@ def _with_defaults(name: str) -> Game:
     return make_game(name)
 
 
-def replay(record: object, may_be_unfinished: bool = False) -> Referee:
+def replay(record: object, may_be_unfinished: bool = False, only_to_measure: bool = False) -> Referee:
     stored = EPISODES.checked(record)
     check_choice("game", name := stored.get("game") or DEFAULT, GAMES)
-    episode = _with_defaults(name).replay(stored)
+    game = _with_defaults(name)
+    episode = game.skim(stored) if only_to_measure else game.replay(stored)
     if episode.ending is None and not may_be_unfinished:
         raise InputError(f"the turns stop before the episode ends. The {episode.to_move}'s reply is missing.")
     return episode
