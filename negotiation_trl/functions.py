@@ -78,6 +78,8 @@ def _essence(part: object) -> object:
 
 def path_of(function: object) -> str:
     """The dotted path by which `find_function` finds it, if it can be found at all."""
+    if isinstance(function, str):
+        return function
     return f"{getattr(function, '__module__', None) or '<unknown>'}.{getattr(function, '__qualname__', '<object>')}"
 
 

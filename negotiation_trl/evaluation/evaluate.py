@@ -10,12 +10,13 @@ from ..environments.hosted import MakeEnvironment
 from ..errors import InputError, check_choice, check_count, check_number, located
 from ..files import as_stored
 from ..formats import Record
+from ..functions import path_of
 from ..games.game import DEFAULT, S
 from ..games.own_reward import GameReward
 from ..games.rules import OTHER, Role
 from ..players.folders import whole_digest
 from ..players.preparing import MAX_CONTEXT_LENGTH, MAX_TOKENS, Side
-from ..players.runs import Run, describe_game, game_and_reading, leading, row_identity
+from ..players.runs import Run, as_flags, describe_game, game_and_reading, leading, row_identity, without_defaults
 from ..players.spec import OPPONENT_TEMPERATURE, PlayerSpec, Spec
 from ..protocols import Player
 from ..terminal import say_once
@@ -166,7 +167,12 @@ def evaluate(
     source |= {"limit": limit} if limit else {}
     products = {"source": source | asdict(reading), **describe_scenarios(match.scenarios)}
     settings = match.settings | {"reader": reader, "products": products, "episodes": match.repeats, "seed": seed}
-    about: Record = {"settings": as_stored(settings), "identities": match.identities(), "trained_on": left_out}
+    if in_an_environment:
+        flags = as_flags({"environment": path_of(given["environment"]), "max_turns": turns} | without_defaults(source))
+    else:
+        flags = describe_game(chosen, products["source"])
+    about: Record = {"settings": as_stored(settings), "flags": flags, "trained_on": left_out}
+    about["identities"] = match.identities()
     about["models"] = {seat: whole_digest(str(spec.name)) for seat, spec in specs.items() if spec.kind == "model"}
     return carry_out(match, folder, about, batch_size, overwrite)
 
@@ -191,16 +197,6 @@ def _held_out(
     if left_out:
         say_once(f"{run.model} was trained on {left_out} {noun}s of this {split} split. They are left out.")
     return kept, left_out
-
-
-def describe_setting(result: Record) -> str:
-    """What an evaluation was played with, for the terminal."""
-    settings = result["settings"]
-    game, source = settings["game"], settings["products"]["source"]
-    if "environment" in game:
-        return f"Played with: --environment {game['environment']} --max-turns {game['max_turns']}"
-    left_out = f". Left out as trained on: {result['trained_on']}" if result["trained_on"] else ""
-    return f"Played with: {describe_game(game, source)}{left_out}"
 
 
 def _parse_specs(buyer: Spec | Player, seller: Spec | Player | None, persona: str | None) -> dict[Role, PlayerSpec]:

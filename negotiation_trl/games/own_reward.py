@@ -28,7 +28,7 @@ class OwnReward:
         with located("`game_reward`"):
             self.function = given if callable(given) else find_function(given)
             self._call = _with_an_episode(self.function)
-        self.path = given if isinstance(given, str) else path_of(given)
+        self.path = path_of(given)
         self.name, self.digest = name_of(self.function), digest_of(self.function)
 
     @classmethod

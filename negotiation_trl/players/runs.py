@@ -45,7 +45,10 @@ class Run:
         """`stored` is the negotiation.json in `folder`."""
         game = {"game": stored.get("game") or DEFAULT}
         if run := stored.get("run"):
-            return cls(model, game | run["settings"], run["digest"], run["trained_on"])
+            kinds = {"settings": dict, "trained_on": str}
+            if not isinstance(run, dict) or not all(isinstance(run.get(key), kind) for key, kind in kinds.items()):
+                raise InputError(f"the `run` in the record of {model} is damaged. Copy that file from a checkpoint.")
+            return cls(model, game | run["settings"], run.get("digest"), run["trained_on"])
         place = folder.resolve().parent if re.fullmatch(r"checkpoint-\d+|warm_start", folder.resolve().name) else folder
         if RUN.is_in(place):
             return cls(model, game | _settings_in(RUN.read(place)), folder=place)
@@ -113,7 +116,7 @@ class Run:
         for name in own.keys() & {"game_reward", "environment"}:
             self._check_function(name)
         if own:
-            say_once(f"As {self.model} was trained: {_as_flags(own)}")
+            say_once(f"As {self.model} was trained: {as_flags(own)}")
         return {name: value for name, value in (given | own).items() if value is not None}
 
     def _check_function(self, name: str) -> None:
@@ -142,12 +145,11 @@ def game_and_reading(settings: Record, reader: int = READER, **more: Any) -> tup
     """From settings that are named as the flags are. `more` are further fields of the game."""
     settings = settings | {name: None for name in ("game_reward", "budget_ratio") if settings.get(name) == NONE}
     rules, own_reward = Rules(reader=reader, **_only(RULES, settings)), OwnReward.of(settings.get("game_reward"))
-    return make_game(settings.get("game"), rules=rules, own_reward=own_reward, **more), Reading(
-        **_only(READING, settings)
-    )
+    game = make_game(settings.get("game"), rules=rules, own_reward=own_reward, **more)
+    return game, Reading(**_only(READING, settings))
 
 
-def _as_flags(settings: Record) -> str:
+def as_flags(settings: Record) -> str:
     words = []
     for name, value in settings.items():
         text = ",".join(f"{key}={each}" for key, each in value.items()) if isinstance(value, dict) else str(value)
@@ -155,10 +157,11 @@ def _as_flags(settings: Record) -> str:
     return " ".join(words)
 
 
-def describe_game(game: Record, source: Record) -> str:
-    """As flags. `game` is a game's `settings`, and `source` says where its scenarios come from."""
-    always = {"game": game.get("name", DEFAULT)} | _only(["role", "max_turns"], game)
-    return _as_flags(always | without_defaults(_only([*RULES, "game_reward"], game) | source))
+def describe_game(game: Game, source: Record) -> str:
+    """As flags. `source` says where its scenarios come from."""
+    always = {"game": game.name, "role": game.rules.role, "max_turns": game.rules.max_turns}
+    reward = {"game_reward": game.own_reward and game.own_reward.path}
+    return as_flags(always | without_defaults(game.rules.settings | reward | source))
 
 
 def without_defaults(settings: Record) -> Record:

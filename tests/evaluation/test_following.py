@@ -61,7 +61,7 @@ def test_eval_plays_what_the_run_played_and_says_so(splits, model, capsys):
         assert episode.items() >= (RULES | {"reward": 0.25}).items()
         assert episode["product"]["budget"] == pytest.approx(0.6 * episode["product"]["list_price"])
     (said,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("Played with"))
-    for flag in ["--role seller", "--max-turns 2", "--budget-ratio 0.6", "--game-reward flat", "--catalog shop.csv"]:
+    for flag in ["--role seller", "--max-turns 2", "--budget-ratio 0.6", "shop_rewards.flat", "--catalog shop.csv"]:
         assert flag in said
 
 

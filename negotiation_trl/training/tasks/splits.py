@@ -21,9 +21,8 @@ def by_name(held_out: HeldOutRows) -> dict[str, Rows]:
 
 def prepare_rows(task: Task, train: Rows, held_out: HeldOutRows) -> Record:
     """Returns what a resumed run must share with its checkpoint."""
-    return task.prepare(train) | {
-        "held_out": {name: task.fingerprint(rows) for name, rows in by_name(held_out).items()}
-    }
+    fingerprints = {name: task.fingerprint(rows) for name, rows in by_name(held_out).items()}
+    return task.prepare(train) | {"held_out": fingerprints}
 
 
 def check_not_chosen_by_test(args: NegotiationConfig, task: Task, held_out: HeldOutRows) -> None:
@@ -32,17 +31,12 @@ def check_not_chosen_by_test(args: NegotiationConfig, task: Task, held_out: Held
     for name, rows in by_name(held_out).items() if metric else []:
         if isinstance(held_out, dict) and not metric.startswith(f"{name}_"):
             continue
-        is_named_test = name == "test" or getattr(rows, "split", None) == "test"
-        if is_named_test and (
-            loaded_with(rows) or args._in_recipe
-        ):  # in TRL's own scripts, the name is any held-out set's
-            fix = (
-                "Set `validation_size` and evaluate that split"
-                if loaded_with(rows)
-                else "Name another `dataset_test_split`"
-            )
+        is_catalogs = bool(loaded_with(rows))
+        # In a script for TRL, `test` is the usual name of any held-out set.
+        if getattr(rows, "split", None) == "test" and (is_catalogs or args._in_recipe):
+            fix = "Set `validation_size` and evaluate that" if is_catalogs else "Name another `dataset_test_split`"
             cause = "the test split, whose result would then flatter the model"
-        elif loaded_with(rows) and name != "train" and not task.held_out(list(rows)):
+        elif name != "train" and not task.held_out(rows):
             fix, cause = "Hold out other rows", "rows that the model is trained on"
         else:
             continue
@@ -64,11 +58,8 @@ def take_its_split(checkpoint: Path, trainer: GRPOTrainer, task: Task) -> Record
 def as_it_began(checkpoint: Path, task: Task, train: Rows, held_out: HeldOutRows) -> tuple[Rows, HeldOutRows]:
     """Releases up to 0.1 split products by position. A run of theirs gets those splits in place of today's."""
     how, begun = loaded_with(train), read_seal(checkpoint)["identity"].get("catalog", {}).get("digest")
-    if (
-        "catalog" not in how
-        or "list_price" not in (train.column_names or ())
-        or task.fingerprint(train)["digest"] == begun
-    ):
+    are_products = "catalog" in how and "list_price" in (train.column_names or ())
+    if not are_products or task.fingerprint(train)["digest"] == begun:
         return train, held_out
     source = how.pop("catalog")
     now = load_catalog(source, **how)
