@@ -9,7 +9,7 @@ from ..games.game import E, Game, S
 from ..games.replies import talk_and_action
 from ..games.rules import OTHER
 from ..hosting import run
-from ..protocols import ContextFull, Conversation, Player, Reply
+from ..protocols import ContextFull, Conversation, Player, Reply, well_formed
 
 DECLINE, LEAVE = "Action: [REJECT]", "Action: [QUIT]"
 
@@ -25,7 +25,7 @@ class House(Generic[S, E]):
         # On copies, so that a server's failure changes nothing.
         episode, side = copy.deepcopy(self.episode), replace(self._side, messages=list(self._side.messages))
         if heard is not None:
-            hear(side.messages, episode.submit(heard))
+            hear(side.messages, episode.submit(well_formed(heard)))
         if episode.ending is None:
             episode.submit(self._speak(episode, side))
         self.episode, self._side = episode, side

@@ -115,10 +115,11 @@ def parse_recipe(default: Path, argv: Sequence[str] | None = None) -> Recipe:
         path = by_name(RECIPES).get(flags.game if flags.game in GAMES else "", path)
     if path == RECIPES / "quickstart.yaml" and _resumes_first_release(flags):
         path = RECIPES / "quickstart_tiny.yaml"
-    settings = {} if bare else read_yaml_mapping(path)
+    actions = {action.dest: action for action in reversed(parser._actions) if action.dest not in ("help", "config")}
+    texts = {key for key, action in actions.items() if action.type is str and not action.choices}
+    settings = {} if bare else read_yaml_mapping(path, labels={*texts, "label", "name"} - {"resume_from_checkpoint"})
     if not flags.config and path.stem == "quickstart" and (flags.role == "seller" or flags.game_reward):
         settings |= {"feedback": "strict", "teacher_guard": True}  # its coach advises a buyer, on the game's own reward
-    actions = {action.dest: action for action in reversed(parser._actions) if action.dest not in ("help", "config")}
     unknown_flags = [_key_of(flag) for flag in unknown if flag.startswith("--")]
     with located(path):
         _set_environment(settings.pop("env", {}))

@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from statistics import fmean
 
-import torch
 from accelerate.utils import gather_object
 
 from ..evaluation.baselines import Keys, play_baselines
@@ -40,7 +39,8 @@ class HeldOut:
         total = len(rows) * repeats
 
         def batch_of(indices: Sequence[int]) -> Batch:
-            return Batch([rows[index % total // repeats] for index in indices], indices, repeats, step, dataset=name)
+            own = [rows[index % total // repeats] for index in indices]
+            return Batch(own, indices, repeats, step, dataset=name, total=total)
 
         # A batch has whole groups, and as many episodes on each rank. Those past the end are dropped.
         least = math.lcm(args.world_size, repeats)
@@ -58,10 +58,14 @@ class HeldOut:
             self.batch = None
         baselines = self._play_baselines(name, len(rows), repeats, batch_of)
 
-        scored = _joined(self.scored, total)
+        scored = Scored.joined(self.scored, total)
         own = self.task.metrics(scored.episodes, len(rows))
-        self.trl_metrics.update({key: [value] for key, value in scored.metrics.items()})
-        metrics = {"loss": fmean(losses, list(map(len, shared)))} | _means(self.trl_metrics) | own
+        sizes = [min(len(each), total - each[0]) for each in shared]
+        whole = _means(self.trl_metrics, sizes)
+        whole |= scored.held_out_metrics(taken=[*whole, *own])
+        self.trl_metrics.update({key: [value] for key, value in whole.items()})
+        numbers = {key: value for key, value in whole.items() if not math.isnan(value)}
+        metrics = {"loss": fmean(losses, list(map(len, shared)))} | numbers | own
         self.trl_metrics["reward"] = [math.nan if own["reward"] is None else own["reward"]]  # the game's alone
         named = {f"{name}_{key}": value for key, value in metrics.items() if value is not None}
         if args.should_save:
@@ -99,11 +103,11 @@ class HeldOut:
         return sorted(gather_object(played), key=lambda record: (record["player"], record["group"]))
 
 
-def _joined(parts: Sequence[Scored], total: int) -> Scored:
-    episodes = [each for part in parts for each in part.episodes]
-    return replace(parts[0], episodes=episodes[:total], rewards=torch.cat([part.rewards for part in parts])[:total])
-
-
-def _means(metrics: dict[str, list[float]]) -> dict[str, float]:
-    numbers = {name: [value for value in values if not math.isnan(value)] for name, values in metrics.items()}
-    return {name: fmean(values) for name, values in numbers.items() if values}
+def _means(metrics: dict[str, list[float]], sizes: Sequence[int]) -> dict[str, float]:
+    """One that has a value for each batch weighs it by its episodes."""
+    means = {}
+    for name, values in metrics.items():
+        weights = sizes if len(values) == len(sizes) else [1] * len(values)
+        if pairs := [pair for pair in zip(values, weights, strict=True) if not math.isnan(pair[0])]:
+            means[name] = fmean(*zip(*pairs, strict=True))
+    return means

@@ -8,10 +8,11 @@ from agendas import CONTRACT_ROW
 from datasets import Dataset
 from models import log
 from peft import LoraConfig
-from support import lines
+from support import CASES, lines
 
 from negotiation_trl import Step, evaluate, load_catalog
 from negotiation_trl.errors import InputError
+from negotiation_trl.players.folders import weights_digest
 from negotiation_trl.training.tasks.datasets import fingerprint
 
 QUICK = {"opponent": "scripted", "max_turns": 1, "num_generations_eval": 1}
@@ -114,6 +115,15 @@ def test_a_run_records_its_rows_adapter_and_functions_and_not_its_seed(make_trai
     assert inputs(seed=1) == first
     assert "null" not in json.dumps(first)
     assert [name for name in first if first[name] != other[name]] == ["train_dataset", "adapter", "functions"]
+
+
+def test_a_run_records_its_held_out_rows_its_opponents_weights_and_what_its_warm_start_began_from(recipe, tmp_path):
+    small = "--max_steps 1 --gradient_accumulation_steps 1 --per_device_train_batch_size 8 --max_turns 1"
+    small += " --validation_size 1 --num_generations_eval 1 --opponent tiny-coachable"
+    recipe(f"{small} --warm_start_steps 1 --warm_start_episodes {CASES} --output_dir run")
+    inputs = json.loads((tmp_path / "run" / "run.json").read_text())["inputs"]
+    assert (inputs["model"], inputs["opponent_weights"]) == (weights_digest("tiny"), [weights_digest("tiny-coachable")])
+    assert [len(inputs["held_out"]["eval"]), len(inputs["warm_start_episodes"])] == [64, 64]
 
 
 def test_a_run_whose_reward_was_edited_on_the_way_has_no_known_reward(make_trainer, tmp_path, caplog):

@@ -1,5 +1,6 @@
 """What becomes of a setting that differs from the checkpoint's: it is refused by name here, or else it applies."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from ...files import as_stored
 from ...formats import RUN, Record
 from ...functions import identity_of
 from ...games.own_reward import OwnReward
+from ...players.folders import weights_digest
 from ...reading import read_json
 from ..config import NegotiationConfig
 from ..tasks.datasets import digest_rows
@@ -69,13 +71,32 @@ def inputs_to_record(trainer: GRPOTrainer, identity: Mapping[str, Any], function
     """What tells runs apart beside their settings, with None where that is not known. No seed is in it."""
     rows, args = identity["catalog"], trainer.args
     adapters = {name: config.to_dict() for name, config in getattr(trainer.model, "peft_config", {}).items()}
-    starts_as_given = "initial_digest" in identity and not args._given.get("warm_start_steps")
-    return {
+    held_out = {
+        name: each["digest"] and each.get("whole_digest", each["digest"]) for name, each in identity["held_out"].items()
+    }
+    inputs = {
         "train_dataset": {"digest": rows["digest"] and digest_rows(trainer.train_dataset, in_order=False)},
-        **({"model": identity["initial_digest"]} if starts_as_given else {}),
+        "held_out": held_out,
         "adapter": {name: _as_set(config) for name, config in adapters.items()},
         "functions": functions,
     }
+    if opponents := [str(each.spec.name) for each in args.pool if each.spec.kind == "model"]:
+        inputs["opponent_weights"] = [weights_digest(name) or name for name in opponents]
+    if args._given.get("warm_start_steps"):  # whose result differs from seed to seed
+        start, log = args._given["model_name_or_path"], args._given.get("warm_start_episodes")
+        inputs |= {"model": weights_digest(start) or start} | ({"warm_start_episodes": _digest_log(log)} if log else {})
+    elif "initial_digest" in identity:
+        inputs["model"] = identity["initial_digest"]
+    return inputs
+
+
+def _digest_log(name: str) -> str | None:
+    """Of a file, or a folder of them. A resumed run may no longer have it."""
+    digest, path = hashlib.sha256(), Path(name)
+    for each in sorted(path.glob("*.json*")) if path.is_dir() else [path] if path.is_file() else []:
+        with each.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest() if path.exists() else None
 
 
 def identify_functions(args: NegotiationConfig, given: Mapping[str, object]) -> Record:

@@ -8,7 +8,7 @@ from pathlib import Path
 from ....catalog.loading import Reading, short_hash
 from ....errors import InputError, check_keys, located
 from ....protocols import derive_seed
-from ....reading import JSON_MEGABYTES, read_json_lines, read_text, read_yaml
+from ....reading import JSON_MEGABYTES, read_as_typed, read_text
 from ....terminal import say_once
 from . import corpora
 from .agenda import Agenda
@@ -86,8 +86,7 @@ def _rows_in(path: Path) -> Iterator[Placed]:
                     pool = corpora.pool_of(line)
                 yield place, pool
         return
-    is_yaml = path.suffix.lower() in (".yaml", ".yml")
-    for place, value in [(str(path), read_yaml(path))] if is_yaml else read_json_lines(path):
+    for place, value in read_as_typed(path):
         rows = value["scenarios"] if isinstance(value, dict) and value.keys() == {"scenarios"} else value
         for where, row in _numbered(place, rows) if isinstance(rows, list) else [(place, rows)]:
             if isinstance(row, dict) and not corpora.is_dialogue(row) and "list_price" not in row:
