@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from negotiation_trl.analysis.intervals import RESAMPLES, Tally
+from negotiation_trl.analysis.intervals import Tally, intervals_over_seeds
 from negotiation_trl.analysis.metrics import in_groups
 from negotiation_trl.evaluation.eval_folder import EvalFolder
 from negotiation_trl.games.prompts import PERSONAS
@@ -42,35 +41,18 @@ def write(folder: Path, arms: Sequence[str], seeds: int) -> str:
     columns = {"reward": ("neutral", "reward"), "error-free": ("neutral", "reward_error_free")}
     columns |= {name: (name, "reward") for name in CONDITIONS if name != "neutral"}
 
-    def draws(buyer: str, condition: str, metric: str) -> NDArray[np.float64] | None:
-        folders = [folder / "test" / run / condition for run in runs[buyer]]
-        return resampled([tally_of(each) for each in folders], metric, buyer) if folders[0].exists() else None
+    def tallies(buyer: str, condition: str) -> list[Tally]:
+        return [tally_of(path) for run in runs[buyer] if (path := folder / "test" / run / condition).exists()]
 
     rows = [["Buyer", *columns, f"reward less {arms[0]}'s"]]
-    first = draws(arms[0], "neutral", "reward")
+    first = tallies(arms[0], "neutral")
     for buyer in runs:
-        cells = [draws(buyer, *column) for column in columns.values()]
-        difference = None if buyer == arms[0] or cells[0] is None or first is None else cells[0] - first
-        rows.append([buyer, *map(interval, [*cells, difference])])
+        played = {condition: tallies(buyer, condition) for condition in CONDITIONS}
+        cells = [interval(played[condition], metric=metric) for condition, metric in columns.values()]
+        rows.append([buyer, *cells, interval(played["neutral"], first) if first and buyer != arms[0] else ""])
     (folder / "results.md").write_text(markdown_table(rows) + "\n", encoding="utf-8")
     _plot(folder, {arm: runs[arm] for arm in arms})
     return markdown_table(rows)
-
-
-def resampled(tallies: Sequence[Tally], metric: str, name: str) -> NDArray[np.float64]:
-    """The mean over seeds, and then its draws with both seeds and products resampled.
-
-    Every buyer gets the same products, so that differences are paired, and its own seeds.
-    """
-    products, seeds = len(tallies[0].sums), len(tallies)
-
-    def weights(count: int, seed: Any) -> NDArray[np.float64]:
-        drawn = np.random.default_rng(seed).multinomial(count, np.full(count, 1 / count), RESAMPLES)
-        return np.vstack([np.ones(count), drawn])
-
-    by_product = weights(products, 0)
-    each_seed = np.stack([tally.estimate(by_product)[:, tally.names.index(metric)] for tally in tallies], 1)
-    return (each_seed * weights(seeds, list(name.encode()))).sum(1) / seeds
 
 
 def tally_of(path: Path) -> Tally:
@@ -78,10 +60,10 @@ def tally_of(path: Path) -> Tally:
     return Tally.of(in_groups(folder.episodes(), folder.result()["settings"]["products"]["count"]))
 
 
-def interval(draws: NDArray[np.float64] | None) -> str:
-    if draws is None or np.isnan(draws[0]):
+def interval(seeds: Sequence[Tally], baseline: Sequence[Tally] = (), metric: str = "reward") -> str:
+    if not seeds or (found := intervals_over_seeds(seeds, baseline)[metric])["mean"] is None:
         return ""
-    return "{:.3f} [{:.3f}, {:.3f}]".format(draws[0], *np.nanquantile(draws[1:], [0.025, 0.975]))
+    return ("{mean:.3f} [too few]" if found["low"] is None else "{mean:.3f} [{low:.3f}, {high:.3f}]").format(**found)
 
 
 def _plot(folder: Path, runs: Mapping[str, Sequence[str]]) -> None:

@@ -8,7 +8,7 @@ import json
 from pathlib import Path
 
 from learning import Study
-from learning_report import interval, resampled, tally_of
+from learning_report import interval, tally_of
 
 from negotiation_trl.reading import read_json
 from negotiation_trl.shipped import RECIPES
@@ -34,16 +34,11 @@ def main() -> None:
     study.test({f"{arm}-{seed}": folder / "train" / f"{arm}-{seed}" for arm in ("grpo", "pool") for seed in seeds})
 
     one, pool = (
-        [
-            resampled([tally_of(folder / "test" / f"{arm}-{seed}" / each) for seed in seeds], "reward", arm)
-            for each in PERSONAS
-        ]
+        [[tally_of(folder / "test" / f"{arm}-{seed}" / each) for seed in seeds] for each in PERSONAS]
         for arm in ("grpo", "pool")
     )
-    rows = {"one seller": one, "the pool": pool, "difference": [b - a for a, b in zip(one, pool, strict=True)]}
-    print(
-        markdown_table([["Trained against", *PERSONAS], *([name, *map(interval, row)] for name, row in rows.items())])
-    )
+    rows = [["one seller", *map(interval, one)], ["the pool", *map(interval, pool)]]
+    print(markdown_table([["Trained against", *PERSONAS], *rows, ["difference", *map(interval, pool, one)]]))
 
 
 if __name__ == "__main__":

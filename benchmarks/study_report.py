@@ -9,7 +9,8 @@ import numpy as np
 from learning_report import interval
 from numpy.typing import NDArray
 
-from negotiation_trl.analysis.intervals import RESAMPLES
+from negotiation_trl.analysis.intervals import Tally
+from negotiation_trl.analysis.metrics import GAME_REWARDS
 from negotiation_trl.formats import Record
 from negotiation_trl.reading import read_json_lines
 from negotiation_trl.terminal import markdown_table
@@ -61,14 +62,14 @@ def results_table(start: Record, arms: Arms) -> str:
     rewards |= {arm: [run["test"] for run in runs] for arm, runs in arms.items()}
     if playing := [run["coach_playing"] for run in arms.get("coach", []) if "coach_playing" in run]:
         rewards["the coach, playing"] = playing
-    draws = {name: resampled(np.array(each)) for name, each in rewards.items()}
+    seeds = {name: list(map(tally_of, each)) for name, each in rewards.items()}
 
     rows = [
         ["Buyer", "Test reward", f"Less {BASELINE}'s", "CPU seconds", "Episodes to reach it", "Seconds to reach it"]
     ]
-    for name, own in draws.items():
+    for name, own in seeds.items():
         compared = BASELINE in arms and name != BASELINE
-        row = [name, interval(own), interval(own - draws[BASELINE]) if compared else "", "", "", ""]
+        row = [name, interval(own), interval(own, seeds[BASELINE]) if compared else "", "", "", ""]
         if name in arms:
             row[3] = f"{curves(start, arms[name], 'seconds')[:, -1].mean():.0f}"
             if BASELINE in arms:
@@ -77,15 +78,8 @@ def results_table(start: Record, arms: Arms) -> str:
     return markdown_table(rows)
 
 
-def weights(count: int) -> Array:
-    """A row of even weights, and then one for each resample. All arms get the same, so differences are paired."""
-    drawn = np.random.default_rng(count).multinomial(count, np.full(count, 1 / count), RESAMPLES)
-    return np.vstack([np.ones(count), drawn]) / count
-
-
-def resampled(rewards: Array) -> Array:
-    """From (seeds, products) to their mean, and then its draws with both resampled."""
-    return (weights(len(rewards)) @ rewards * weights(rewards.shape[1])).sum(1)
+def tally_of(by_product: Sequence[float]) -> Tally:
+    return Tally.of_rewards([[reward] for reward in by_product], GAME_REWARDS)
 
 
 def curves(start: Record, runs: Sequence[Record], key: str) -> Array:
@@ -102,12 +96,12 @@ def first_reached(costs: Array, rewards: Array, target: float) -> float:
 
 
 def _to_reach(start: Record, runs: Sequence[Record], baseline: Sequence[Record], unit: str) -> str:
-    """The baseline's final validation reward, with an interval over the seeds."""
-    targets = weights(len(baseline)) @ curves(start, baseline, "reward")[:, -1]
-    costs, rewards = (weights(len(runs)) @ curves(start, runs, key) for key in (unit, "reward"))
-    estimate, *draws = map(first_reached, costs, rewards, targets)
-    figures = [estimate, *np.quantile(draws, [0.025, 0.975], method="nearest")]
-    return "{} [{}, {}]".format(*("never" if np.isinf(each) else f"{each:.0f}" for each in figures))
+    """The baseline's final validation reward: by the mean curve, and by the quickest and the slowest seed."""
+    target = curves(start, baseline, "reward")[:, -1].mean()
+    costs, rewards = (curves(start, runs, key) for key in (unit, "reward"))
+    by_seed = [first_reached(*curve, target) for curve in zip(costs, rewards, strict=True)]
+    figures = [first_reached(costs.mean(0), rewards.mean(0), target), min(by_seed), max(by_seed)]
+    return "{} ({} to {})".format(*("never" if np.isinf(each) else f"{each:.0f}" for each in figures))
 
 
 def _plot(path: Path, starts: dict[str, Record], tested: dict[str, Arms]) -> None:

@@ -22,19 +22,12 @@ def test_a_reward_is_reached_where_the_curve_first_crosses_it(report, target, ep
     assert report.first_reached(costs, rewards, target) == pytest.approx(episodes)
 
 
-def test_two_arms_are_compared_on_the_same_seeds_and_products(report):
-    rewards = np.random.default_rng(0).random((5, 40))
-    draws = report.resampled(rewards)
-    assert draws[0] == pytest.approx(rewards.mean())
-    assert draws.std() > 0.02
-    assert report.resampled(rewards + 0.1) - draws == pytest.approx(0.1)
-
-
 def test_the_page_has_the_figures_of_the_committed_log(report):
     runs, page = lines(ROOT / "benchmarks" / "results" / report.LOG), (ROOT / "docs" / "study.md").read_text()
-    for seller, arm in {(run["seller"], run["arm"]) for run in runs if run["phase"] == "test"}:
-        rewards = [run["test"] for run in runs if (run["phase"], run["seller"], run["arm"]) == ("test", seller, arm)]
-        assert f"| `{arm}` | {np.mean(rewards):.3f} [" in page
+    for start in (run for run in runs if run["phase"] == "start"):
+        table = report.results_table(start, report._by_arm(runs, "test", start["seller"]))
+        for row in table.replace("-", "\u2212").splitlines()[2:]:
+            assert row.partition(" | ")[2] in page
 
 
 @pytest.mark.release

@@ -53,8 +53,9 @@ class Arm:
 
     def takes(self, folder: Folder) -> bool:
         """A seed that it has already would be counted twice."""
-        return all(
-            own.origin.settings == folder.origin.settings
+        return not folder.origin.unidentified and all(
+            not own.origin.unidentified
+            and own.origin.settings == folder.origin.settings
             and own.origin.seed != folder.origin.seed
             and not any(own.obstacles(folder))
             for own in self.folders
@@ -67,10 +68,10 @@ class Arm:
         return [each for each, step in steps if each.has_ended or step == latest]
 
     def tallies(self, dataset: str | None) -> list[Tally]:
-        """One for each seed. Among several training seeds, the evaluations of one model count as one."""
+        """One for each training seed. Further evaluations of a player are only more episodes."""
         by_seed: dict[object, Tally] = {}
         for folder in self.counted(dataset):
-            seed = folder.origin.training_seed if self.has_several_models else folder.origin.seed
+            seed = folder.origin.training_seed
             tally = folder.results[dataset].tally
             by_seed[seed] = by_seed[seed] + tally if seed in by_seed else tally
         if worst := self.worst_opponent(dataset):
@@ -118,8 +119,8 @@ def _compare_on(dataset: str | None, arms: Sequence[Arm]) -> Iterator[Compared]:
         if not (members := {folder.name: folder.results[dataset] for folder in arm.counted(dataset)}):
             continue
         result, tallies = next(iter(members.values())), arm.tallies(dataset)
-        seeds = "1 seed" if len(tallies) == 1 else f"{len(tallies)} seeds"
-        name = f"{arm.name} ({seeds})" if any_pooled else arm.name
+        seeds = len(tallies) if arm.has_several_models else len(members)
+        name = f"{arm.name} ({seeds} seed{'s' * (seeds > 1)})" if any_pooled else arm.name
         baseline = next((each for each in baselines if not each.result.obstacle(result)), None)
         if baseline is None:
             baselines.append(_Baseline(name, result, tallies))
@@ -127,7 +128,7 @@ def _compare_on(dataset: str | None, arms: Sequence[Arm]) -> Iterator[Compared]:
             name,
             dataset,
             members,
-            seeds=len(tallies),
+            seeds=seeds,
             metrics=intervals_over_seeds(tallies),
             baseline=baseline.name if baseline else None,
             difference=intervals_over_seeds(tallies, baseline.tallies) if baseline else None,
@@ -140,15 +141,22 @@ def notes_on(arms: Sequence[Arm]) -> list[str]:
     notes = [note for arm in arms for note in _notes_on_arm(arm)]
     for index, arm in enumerate(arms):
         own = arm.folders[0]
-        twins = (each for earlier in arms[:index] for each in earlier.folders if each.origin == own.origin)
-        if twin := next(twins, None):
+        alike = [
+            each for other in arms[:index] for each in other.folders if each.origin.settings == own.origin.settings
+        ]
+        if twin := next((each for each in alike if each.origin.seed == own.origin.seed), None):
             notes.append(f"{own.name} has the recorded settings and the seed of {twin.name}, so they are not pooled.")
+        elif alike and (unknown := own.origin.unidentified or alike[0].origin.unidentified):
+            notes.append(
+                f"{own.name} is not pooled with {alike[0].name}: nothing shows that they had the same "
+                f"{' and '.join(unknown)}."
+            )
     if any(result.against_itself for arm in arms for each in arm.folders for result in each.results.values()):
         notes.append(
             "Some runs met their own warm start or snapshots, and so not the very same opponent. For a stricter "
             "comparison, evaluate each model against one opponent."
         )
-    if lone := [arm.name for arm in arms if len(arm.folders) == 1 and arm.folders[0].origin.training_seed]:
+    if lone := [arm.name for arm in arms if not arm.has_several_models and arm.folders[0].origin.training_seed]:
         notes.append(f"With one seed, an interval says nothing of other training seeds: {', '.join(lone)}.")
     return list(dict.fromkeys(notes))
 

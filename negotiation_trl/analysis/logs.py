@@ -8,6 +8,8 @@ from typing import TypeVar
 from ..errors import InputError, located
 from ..formats import EPISODES, Record
 from ..games.registry import DEFAULT
+from ..terminal import progress
+from .metrics import Range, reward_range
 
 T = TypeVar("T")
 Place = tuple[str | None, int | None, int]  # a group's dataset, step and number
@@ -22,6 +24,7 @@ class Group:
     number: int
     game: str
     role: str  # the one that is scored
+    range: Range | None  # of its rewards
     lines: list[tuple[Path, int]] = field(default_factory=list)
     rewards: list[float | None] = field(default_factory=list)
     outcomes: list[str] = field(default_factory=list)
@@ -56,9 +59,11 @@ class EpisodeIndex:
     def _read_on(self, path: Path) -> None:
         end = self._read_to.get(path, (0,))[0]
         try:
-            for record, start, after in EPISODES.scan(path, end):
-                self._add(record, path, start)
-                end = after
+            with progress(None, f"Reading {path}", _size(path) - end, unit="B") as bar:
+                for record, start, after in EPISODES.scan(path, end):
+                    self._add(record, path, start)
+                    bar.update(after - end)
+                    end = after
         finally:  # so that the lines before a bad one are not counted twice
             self._read_to[path] = end, _before(path, end)
 
@@ -67,7 +72,7 @@ class EpisodeIndex:
         game, role = str(record.get("game") or DEFAULT), str(record.get("role") or "buyer")
         key = record.get("dataset"), record.get("step"), number, game, role
         if key not in self._groups:
-            self._groups[key] = Group(*key)
+            self._groups[key] = Group(*key, reward_range(record))
         group = self._groups[key]
         group.lines.append((path, start))
         group.rewards.append(record.get("reward"))
@@ -83,6 +88,13 @@ def by_evaluation(held_out: Sequence[Group]) -> dict[str, dict[int, list[Group]]
         if len(by_step[max(by_step)]) < len(by_step[min(by_step)]):
             del by_step[max(by_step)]
     return found
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:  # a new run has cleared it
+        return 0
 
 
 def _before(path: Path, end: int) -> bytes:

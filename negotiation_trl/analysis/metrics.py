@@ -14,6 +14,8 @@ from ..reading import read_json_lines
 from ..rollout.episodes import in_batches
 
 T = TypeVar("T")
+Range = tuple[float, float]
+GAME_REWARDS: Range = (-1.0, 1.0)  # from a broken rule to the best deal. A user's own rewards have no known range
 _OUTCOMES_OF_ANY_TASK = ["timeout", "context_full", "unscored"]
 
 
@@ -23,12 +25,16 @@ class Played:
     tokens: int | None = None  # written by the scored side; scripts have none
 
     @classmethod
-    def from_record(cls, record: Record) -> "Played":
-        return cls(replay(record), record.get("tokens"))
+    def from_record(cls, record: Record, only_to_measure: bool = False) -> "Played":
+        return cls(replay(record, only_to_measure=only_to_measure), record.get("tokens"))
 
     @property
     def reward(self) -> float | None:
         return self.episode.reward
+
+    @property
+    def range(self) -> Range | None:
+        return None if getattr(self.episode, "own_score", None) else GAME_REWARDS
 
     @property
     def totals(self) -> Sequence[str]:
@@ -43,6 +49,7 @@ class Logged:
     """An episode of a user's environment. With no referee to ask, its record is taken at its word."""
 
     record: Record
+    range: ClassVar[None] = None
     totals: ClassVar[Sequence[str]] = ()
 
     @property
@@ -59,14 +66,18 @@ class Logged:
 Measured = Played | Logged
 
 
-def measured(record: Record) -> Measured:
-    return Logged(record) if "messages" in record else Played.from_record(record)
+def measured(record: Record, only_to_measure: bool = False) -> Measured:
+    return Logged(record) if "messages" in record else Played.from_record(record, only_to_measure)
 
 
-def read_measured(log: Path) -> Iterator[tuple[Record, Measured]]:
+def reward_range(record: Record) -> Range | None:
+    return None if "messages" in record or record.get("game_reward") else GAME_REWARDS
+
+
+def read_measured(log: Path, only_to_measure: bool = False) -> Iterator[tuple[Record, Measured]]:
     for place, record in read_json_lines(log):
         with located(place):
-            each = measured(EPISODES.checked(record))
+            each = measured(EPISODES.checked(record), only_to_measure)
         yield record, each
 
 

@@ -34,6 +34,8 @@ def compare(paths: Sequence[Path]) -> Comparison:
         )
     folders = list(map(_read_run, paths, short_names(paths))) if all(are_runs) else _read_evaluations(paths)
     _check_comparable(paths, folders)
+    if len({result.reader for folder in folders for result in folder.results.values()}) > 1:
+        say_once("These folders had different readers of replies. The earlier one refused none, so they are compared.")
     arms = pool(folders)
     evaluations = [] if all(are_runs) else compare_arms([Arm(folder.name, [folder]) for folder in folders])
     settings = [["setting", *(arm.name for arm in arms)], *differing_settings(arms)]
@@ -53,11 +55,6 @@ def _read_run(path: Path, name: str) -> Folder:
 
 def _read_evaluations(paths: Sequence[Path]) -> list[Folder]:
     results = [EvalFolder(path).result() for path in paths]
-    if len({result["settings"]["reader"] for result in results}) > 1:
-        say_once(
-            "These evaluations read replies with different readers, and the first reader refuses more of them. "
-            "For a fair comparison, evaluate the older one again with --overwrite."
-        )
     return list(map(read_evaluation, paths, short_names(paths), results))
 
 

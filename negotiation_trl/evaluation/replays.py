@@ -62,10 +62,3 @@ class _Summary:
         among = f", {self._stopped} of them unfinished" if self._stopped else ""
         count_line = f"{self._findings.episodes} episodes{among}; {self._changed} with another verdict than the log's."
         return "\n\n".join([*parts, count_line])
-
-
-def describe_replay(logged: list[tuple[Record, Referee]]) -> str:
-    summary = _Summary()
-    for record, episode in logged:
-        summary.add(record, episode)
-    return summary.describe()

@@ -9,7 +9,7 @@ from itertools import product
 
 from ..analysis.arms import Compared
 from ..analysis.audit import Finding
-from ..analysis.intervals import Interval
+from ..analysis.intervals import TOO_FEW, Interval
 from ..analysis.settings import describe_match, unit_of
 from ..formats import Record
 from ..players.usage import COUNTS
@@ -32,6 +32,10 @@ def describe_evaluation(result: Record) -> str:
         rows = [[role, *(f"{used[name]:,}" for name in COUNTS)] for role, used in usage.items()]
         tables.append([["server", *COUNTS], *rows])
     parts = [printable(f"{describe_match(settings)}: {counts}"), *map(format_table, tables)]
+    subsets = [part for key in result if key.startswith("by_") for part in result[key].values()]
+    rewards = [part["metrics"]["reward"] for part in subsets]
+    if any(map(_has_too_few, [*result["metrics"].values(), *rewards])):
+        parts.append(TOO_FEW)
     if result["audit"]:
         parts.append(describe_audit(result["audit"]))
     if result["unscored"]:
@@ -64,15 +68,17 @@ def describe_audit(findings: Mapping[str, Finding]) -> str:
 def describe_comparison(comparison: Comparison, style: str) -> str:
     """Each evaluation by itself, and then the arms."""
     evaluations, by_dataset = comparison.evaluations, _by_dataset(comparison.arms)
+    parts = [part for row in [*evaluations, *comparison.arms] for part in (row.metrics, row.difference or {})]
+    too_few = [TOO_FEW] * any(_has_too_few(each) for part in parts for each in part.values())
     if style == "csv":
-        for note in comparison.notes:
+        for note in [*too_few, *comparison.notes]:
             say_once(note)
         return _comparison_csv([evaluations, *by_dataset])
     tables = [_comparison_rows(evaluations, "evaluation")] if evaluations else []
     tables += [_comparison_rows(arms, "arm") for arms in by_dataset]
     if len(comparison.settings) > 1:
         tables.append(comparison.settings)
-    notes = [*_how_to_read([*evaluations, *comparison.arms]), *comparison.notes]
+    notes = [*_how_to_read([*evaluations, *comparison.arms]), *too_few, *comparison.notes]
     if style == "markdown":
         return "\n\n".join([*map(_markdown_table, tables), *map(_markdown, notes)])
     return "\n\n".join([*map(format_table, tables), "\n".join(map(printable, notes))])
@@ -127,6 +133,10 @@ def _comparison_csv(tables: Sequence[Sequence[Compared]]) -> str:
 def _is_worth_a_row(metric: str, values: Sequence[Interval]) -> bool:
     """Outcomes that never happened are left to eval.json and the CSV."""
     return "outcome/" not in metric or any(value["mean"] for value in values)
+
+
+def _has_too_few(value: Interval) -> bool:
+    return value["mean"] is not None and value["low"] is None
 
 
 def _cell(value: Interval, sign: str = "") -> str:

@@ -74,10 +74,6 @@ def is_report(path: Path) -> bool:
     return head.startswith(b"<!doctype html>") and b"<title>negotiation-trl report</title>" in head
 
 
-def default_output(folder: Path) -> Path:
-    return folder / NAME
-
-
 def leave_report(folder: Path, announce: bool = True) -> None:
     """At the end of a run, whose results are safe whatever happens here."""
     try:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ..analysis.intervals import intervals
 from ..analysis.logs import EpisodeIndex, Group, by_evaluation
-from ..analysis.results import Folder, read_evaluation, read_run
+from ..analysis.results import Folder, read_evaluation, read_run, tally_of
 from ..analysis.settings import Origin, describe_match, describe_player, scored_role
 from ..errors import InputError
 from ..formats import (
@@ -65,8 +66,8 @@ class Run:
         """None where no settings are recorded."""
         if RUN.exists(self.path):
             return read_run(self.path, self._name, RUN.read(self.path), self._held_out.groups())
-        if settings := PENDING_EVALUATION.read(self.path).get("settings"):
-            return Folder(self._name, Origin.of_evaluation(self.path, settings), {}, has_ended=False)
+        if (pending := PENDING_EVALUATION.read(self.path)).get("settings"):
+            return Folder(self._name, Origin.of_evaluation(self.path, pending), {}, has_ended=False)
         stored = EVALUATION.read(self.path)
         return read_evaluation(self.path, self._name, stored) if stored.get("settings") else None
 
@@ -117,11 +118,15 @@ class Run:
             about |= self._audit.of(played)
         if not (settings := stored.get("settings")):
             return about
+        metrics = stored.get("metrics")
+        if not pending:
+            with suppress(InputError):  # with no log, the stored intervals are all there is
+                metrics = intervals(tally_of(self.path, stored))  # those of the first releases were too narrow
         return about | {
             "subject": describe_match(settings),
             "opponent": describe_player(settings, OTHER[scored_role(settings)]),
-            "suite": suite_bars(stored),
-            "metrics": stored.get("metrics"),
+            "suite": suite_bars(stored, metrics or {}),
+            "metrics": metrics,
             "status": {
                 "state": "unfinished" if pending else "finished",
                 "done": sum(len(group.lines) for group in played),

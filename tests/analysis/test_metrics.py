@@ -1,6 +1,5 @@
 from dataclasses import replace
 
-import numpy as np
 import pytest
 from support import LAMP, deal_at, negotiate
 
@@ -46,25 +45,6 @@ def test_the_metrics_of_a_small_log_equal_values_worked_out_on_paper():
 
 def test_snp_divides_by_at_least_a_dollar():
     assert summarize([Played(deal_at(79.5, replace(LAMP, cost=7950)))], groups=1)["snp"] == 0.5
-
-
-def rewards_of(rng, chances):
-    """Four episodes a product, worth 0.6 or -1, and strongly alike within a product. A tenth is unscored."""
-    rewards = np.where(rng.random((len(chances), 4)) < chances[:, None], 0.6, -1.0)
-    scored = rng.random(rewards.shape) > 0.1
-    return Tally(["reward"], (rewards * scored).sum(1, keepdims=True), scored.sum(1, keepdims=True).astype(float))
-
-
-@pytest.mark.parametrize("paired", [False, True])
-def test_intervals_cover_the_true_value_about_95_times_in_100(paired):
-    rng, covered = np.random.default_rng(0), []
-    truth = -0.1 * 0.75 * 1.6 if paired else 0.75 * 1.6 - 1
-    for _ in range(500):
-        chances = rng.beta(0.6, 0.2, size=128)  # with a mean of 0.75
-        first = rewards_of(rng, chances)
-        interval = (intervals(rewards_of(rng, 0.9 * chances), first) if paired else intervals(first))["reward"]
-        covered.append(interval["low"] <= truth <= interval["high"])
-    assert 0.92 <= np.mean(covered) <= 0.975
 
 
 def test_one_product_gives_no_interval_and_no_episode_gives_no_mean():

@@ -1,5 +1,7 @@
 import csv
+import re
 import shutil
+from math import hypot
 from statistics import fmean
 
 import pytest
@@ -31,10 +33,11 @@ def evaluated(tmp_path):
 
 
 def test_differences_are_paired(evaluated):
-    linear, twin, oracle = compare(
-        [evaluated("a"), evaluated("b"), evaluated("c", buyer="scripted:oracle", episodes=8)]
+    many = {"catalog": [product.to_row() for product in demo_products(128)], "episodes": 1}
+    linear, twin, reseeded = compare(
+        [evaluated("a", **many), evaluated("b", **many), evaluated("c", seed=1, **many)]
     ).evaluations
-    difference, alone = oracle.difference["reward"], oracle.metrics["reward"]
+    difference, alone = reseeded.difference["reward"], reseeded.metrics["reward"]
     assert twin.difference["reward"] == {"mean": 0, "low": 0, "high": 0}
     assert difference["mean"] == pytest.approx(alone["mean"] - linear.metrics["reward"]["mean"])
     assert 0 < difference["high"] - difference["low"] < alone["high"] - alone["low"]
@@ -96,13 +99,13 @@ def test_runs_that_differ_only_in_their_seed_are_one_arm(tmp_path, capsys):
 
 def test_one_recipe_alone_gets_its_interval(tmp_path, capsys):
     main(["compare", *map(str, make_two_arms(tmp_path)[:3]), "--format", "markdown"])
-    assert (
-        "| reward | slow (3 seeds) | 0.300 [0.032, 0.568] |\n" in capsys.readouterr().out
-    )  # hypot(0.1, 4.303 × 0.058)
+    ((low, high),) = re.findall(r"\| reward \| slow \(3 seeds\) \| 0.300 \[(.+), (.+)\] \|\n", capsys.readouterr().out)
+    margin = hypot(1.96 * 0.0816 / 129**0.5, 4.303 * 0.1 / 3**0.5)  # of the products, and of the seeds
+    assert [float(low), float(high)] == pytest.approx([0.3 - margin, 0.3 + margin], abs=1e-3)
 
 
 def test_an_arms_gain_is_paired_within_each_seed(tmp_path):
-    folders = [make_seed(tmp_path / f"a{seed}", seed, [seed / 10 + 0.25] * 2, start=seed / 10) for seed in (1, 2, 3)]
+    folders = [make_seed(tmp_path / f"a{seed}", seed, [seed / 10 + 0.25] * 128, start=seed / 10) for seed in (1, 2, 3)]
     (arm,) = compare(folders).arms
     assert list(arm.metrics["reward/gain"].values()) == pytest.approx([0.25] * 3)
     assert arm.metrics["reward"]["high"] > 0.45 + 0.2

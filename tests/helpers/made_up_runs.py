@@ -9,6 +9,8 @@ from support import LAMP, deal_at, negotiate
 from negotiation_trl.files import append_json_lines, write_json
 from negotiation_trl.games.price.records import to_record
 
+INPUTS = {"train_dataset": {"digest": "rows"}, "adapter": {}, "functions": {}}
+
 
 def group_at(step, number, title="Desk lamp", **extras):
     product = replace(LAMP, title=title)
@@ -46,12 +48,12 @@ def set_status(folder, step, state="running", ago=0, **more):
     write_json(folder / "status.json", status | {"time": time.time() - ago} | more)
 
 
-def make_seed(folder, seed, rewards, step=9, state="finished", start=0, **config):
+def make_seed(folder, seed, rewards, step=9, state="finished", start=0, inputs=INPUTS, **config):
     """A run whose held-out reward on each product goes from `start` to the one given."""
     folder.mkdir(parents=True)
     config = {"seed": seed, "output_dir": str(folder), "learning_rate": 0.001, "opponent": "scripted"} | config
     run = {"format_version": 1, "versions": {}, "model": "tiny", "task": "bargaining", "opponent": "scripted"}
-    write_json(folder / "run.json", run | {"config": config})
+    write_json(folder / "run.json", run | {"config": config} | ({"inputs": inputs} if inputs else {}))
     set_status(folder, step, state)
     for at, held_out in {0: [start] * len(rewards), step: rewards}.items():
         # The lamp's budget is $80 and its cost $40.
@@ -63,9 +65,12 @@ def make_seed(folder, seed, rewards, step=9, state="finished", start=0, **config
 
 
 def make_two_arms(folder):
-    """Each product adds the same to every seed. The seeds of `slow` add 0.1, 0.2 and 0.3; those of `fast`, 0.4 more."""
+    """Each product adds the same to every seed. The seeds of `slow` add 0.1, 0.2 and 0.3; those of `fast`, 0.4 more.
+
+    There are 129 products, so that no interval allows for a kind that was not seen.
+    """
     return [
-        make_seed(folder / f"{name}-{seed}", seed, [seed / 10 + gain + each for each in (0, 0.1, 0.2)], **config)
+        make_seed(folder / f"{name}-{seed}", seed, [seed / 10 + gain + each for each in (0, 0.1, 0.2) * 43], **config)
         for name, gain, config in [("slow", 0, {}), ("fast", 0.4, {"learning_rate": 0.01, "prompts": HOSTILE})]
         for seed in (1, 2, 3)
     ]

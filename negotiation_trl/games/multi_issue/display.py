@@ -1,6 +1,7 @@
 """An episode as the terminal and the report show it."""
 
 from ...errors import InputError
+from ...files import whole
 from ...formats import Record
 from ...terminal import printable
 from ..offers.display import describe_ending, describe_turns, show_turn
@@ -33,7 +34,7 @@ def show_episode(episode: Bargain) -> Record:
         "pareto_optimal": verdict(episode)["pareto_optimal"] if deal else None,
         "issues": {role: describe_issues(agenda, role) for role in OTHER},
         "frontier": {
-            "points": [agenda.points(each.deal) for each in frontier_of(agenda)],
+            "points": [[whole(each.first), whole(each.second)] for each in frontier_of(agenda)],
             "no_deal": agenda.points(None),
             "nash": agenda.points(nash[len(nash) // 2].deal) if nash else None,
             "deal": agenda.points(deal) if deal else None,

@@ -8,6 +8,7 @@ const STATES = { not_begun: "waiting for the run to begin", waiting: "waiting fo
 const NOTHING_HELD_OUT = "Nothing held out has been played so far. That takes an eval_dataset, and eval_on_start for a comparison. " +
   "negotiation-trl eval can evaluate a saved model.";
 const NO_SCRIPT = " No script was played against this opponent: evaluate one, and report both folders.";
+const TOO_FEW = "There are too few products here for an interval, or their rewards are all alike.";
 const TROUBLES = ["waiting", "stopped", "failed", "silent"];
 
 function statusLine({ state, done, total, unit, left }) {
@@ -38,12 +39,12 @@ function statusView(status) {
 function verdict(run, { gain, bars: [first] }) {
   if (run.kind !== "training") return [run.suite?.length ? "Mean reward " : "Reward ", unbroken(interval(first))];
   if (gain?.mean == null) return `Too early to say: held-out reward ${interval(first)}, and nothing to compare it with.`;
-  const answer = gain.low > 0 ? "Yes" : gain.high < 0 ? "No, it got worse" : "No clear change";
+  const answer = gain.low == null ? "Too few products to say" : gain.low > 0 ? "Yes" : gain.high < 0 ? "No, it got worse" : "No clear change";
   return [`${answer}: held-out reward changed by `, unbroken(signed(gain))];
 }
 
-function aboutIntervals(run, { groups }) {
-  if (groups < 2) return "There is too little here for an interval.";
+function aboutIntervals(run, { groups, bars }) {
+  if (bars.every((bar) => bar.low == null)) return TOO_FEW;
   if (run.kind === "episodes") return `Intervals resample the ${groups} games or groups.`;
   return `Intervals resample the ${groups} groups of episodes, and say nothing of other training seeds.`;
 }
@@ -96,7 +97,8 @@ function allMetrics(header, metricsOfEach, cellsOf) {
 }
 
 function difference({ name, baseline, difference: { reward, "reward/worst_case": worst } }) {
-  const answer = reward.low > 0 ? "is better than" : reward.high < 0 ? "is worse than" : "shows no clear difference from";
+  const answer = reward.low == null ? "has too few products or seeds to be told from"
+    : reward.low > 0 ? "is better than" : reward.high < 0 ? "is worse than" : "shows no clear difference from";
   return [
     el("p.verdict", `${name} ${answer} ${baseline}: reward `, unbroken(signed(reward))),
     worst && el("p", `Their worst cases against the suite differ by ${signed(worst)}.`),
@@ -117,7 +119,7 @@ function differencesCard(baseline, others, named) {
     resultChart(bars, rangeOf(bars)),
     arms.filter((arm) => arm.metrics["reward/gain"]?.mean != null)
       .map((arm) => el("p", `Training changed the reward of ${arm.name} by `, unbroken(signed(arm.metrics["reward/gain"])), ".")),
-    el("p.muted", `Intervals cover ${over}.`, others.length > 0 && ` Differences are paired by ${baseline.unit}.`),
+    el("p.muted", bars.every((bar) => bar.low == null) ? TOO_FEW : `Intervals cover ${over}.`, others.length > 0 && ` Differences are paired by ${baseline.unit}.`),
     allMetrics(header, arms.map((arm) => arm.metrics), cellsOf),
   ));
 }
