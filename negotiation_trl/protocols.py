@@ -22,6 +22,8 @@ class Tokens:
     reply: tuple[int, ...]
     # One for each id of `reply`: the sampler's log-prob, or None where the token is not to be trained.
     logprobs: tuple[float | None, ...]
+    # Under a grammar, one for each id of `reply`: a bit for each token that could have been drawn in its place.
+    masks: tuple[bytes | None, ...] = ()
 
     @property
     def trained(self) -> list[int]:
@@ -81,6 +83,14 @@ class TokenBudget:
 
 
 @dataclass(frozen=True)
+class Pattern:
+    """Some texts, such as the actions that a game allows now."""
+
+    regex: str
+    longest: int  # in bytes
+
+
+@dataclass(frozen=True)
 class Reply:
     """What a player wrote in one turn.
 
@@ -94,6 +104,7 @@ class Reply:
     truncated: bool = False
     token_count: int | None = None
     tokens: Tokens | None = None
+    written: str | None = None  # what the model wrote, if `text` was converted from that
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "text", well_formed(self.text))
@@ -114,6 +125,7 @@ class Request:
     seed: int
     draw: int
     view: Any = None
+    legal: Pattern | None = None  # under `legal_moves`, the actions to choose from
 
 
 class Interruption(Exception):
@@ -169,7 +181,7 @@ class Conversation:
         return await self.player.reply(request)
 
     def keep(self, reply: Reply) -> None:
-        self.messages.append(Message("assistant", reply.text, reply.tokens))
+        self.messages.append(Message("assistant", reply.written or reply.text, reply.tokens))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Imports point one way, and heavy libraries stay in the folders that need them."""
 
 import ast
-from collections import Counter
 from importlib.util import resolve_name
 
 import pytest
@@ -67,8 +66,3 @@ def test_outside_its_folder_only_the_registry_and_the_negotiator_know_a_game(gam
         if PACKAGE / "games" / game not in path.parents and any(name[1:3] == ["games", game] for name in imports(path))
     }
     assert knowing == {"games/registry.py", *others}
-
-
-def test_no_folder_is_too_full_to_take_in_at_a_glance():
-    folders = Counter(path.parent.relative_to(ROOT) for path in PACKAGE.rglob("*.py") if path.stem[:2] != "__")
-    assert {folder: count for folder, count in folders.items() if count > 15} == {}

@@ -61,6 +61,8 @@ def evaluate(
     budget_ratio: float | str | None = None,
     currency: str | None = None,
     environment: MakeEnvironment | str | None = None,
+    legal_moves: bool | None = None,
+    offers_in: str | None = None,
 ) -> Record:
     """Write `eval.json` and `episodes.jsonl` into `output_dir`, and return what `eval.json` holds.
 
@@ -104,6 +106,8 @@ def evaluate(
         currency: The sign or code with which prices are written and read.
         environment: What makes your own `Environment` from a row and a seed, or its dotted path. `buyer` then plays
             in it, on the rows that `catalog` holds, and there is no `seller`.
+        legal_moves: Whether the scored model can write only allowed moves. By default, as it was trained.
+        offers_in: "money" or "percent", in which it reads and writes prices. By default, as it was trained.
 
     Example:
     ```python
@@ -131,6 +135,8 @@ def evaluate(
     check_choice("role", role, OTHER)
     if temperature is not None and specs[role].temperature not in (None, temperature):
         raise InputError(f"`temperature` differs from the one in the {role}'s spec. Keep one.")
+    manner: Record = {"legal_moves": legal_moves, "offers_in": offers_in}
+    specs[role] = replace(specs[role], **{name: value for name, value in manner.items() if value is not None})
     side = Side(role, 1.0 if temperature is None else temperature, MAX_TOKENS, max_context_length)
 
     reader, begun_by = folder.begun_with(overwrite)

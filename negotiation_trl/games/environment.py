@@ -23,7 +23,7 @@ class GameEnvironment(Generic[S, E]):
         return self._next(opening)
 
     async def step(self, reply: Reply) -> Step:
-        statement = self.result.submit(reply.text, reply.truncated)
+        statement = self.result.submit(reply.text, reply.truncated, reply.written)
         if not statement or self.result.ending:
             return self._next([])
         hear(self._opponent.messages, statement)
@@ -40,7 +40,7 @@ class GameEnvironment(Generic[S, E]):
         """Ask the opponent until a reply is valid or the referee gives up."""
         while self.result.ending is None:
             reply = await self._opponent.ask(self.result.view())
-            if statement := self.result.submit(reply.text, reply.truncated):
+            if statement := self.result.submit(reply.text, reply.truncated, reply.written):
                 self._opponent.keep(reply)
                 return statement
         return None

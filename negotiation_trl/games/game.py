@@ -1,13 +1,14 @@
 """All that training, evaluation, replay, the report and `play` ask of a game. None of them knows which it has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
 from ..catalog.loading import Reading, short_hash
+from ..errors import InputError
 from ..formats import Record
-from ..protocols import Feedback, Interruption, Message, Player
+from ..protocols import Feedback, Interruption, Message, Pattern, Player
 from ..terminal import format_table
 from .coach import Coach
 from .own_reward import OwnReward, OwnScore
@@ -55,13 +56,27 @@ class Referee(Protocol):
     def public(self) -> Sequence[tuple[Role, object]]:
         """The valid replies, each of which is the canonical message once it is made a string."""
 
-    def submit(self, text: str, truncated: bool = False) -> object | None:
+    def submit(self, text: str, truncated: bool = False, written: str | None = None) -> object | None:
         """Judge a reply by the side to move. Returns what the other side gets to see, or None if it is invalid."""
 
     def interrupt(self, cause: Interruption) -> None: ...
 
-    def view(self) -> object:
-        """All that the side to move may know, for scripted players."""
+    def view(self, role: Role | None = None) -> object:
+        """All that a side may know, for scripted players. By default it is the side to move."""
+
+
+class Percentages(Protocol):
+    """The game as one side has it at one turn under `offers_in: percent`."""
+
+    def reads(self, text: str) -> str: ...
+
+    def legal(self) -> Pattern: ...
+
+    def in_money(self, written: str) -> str: ...
+
+
+def in_percentages(messages: Iterable[Message], percent: Percentages) -> list[Message]:
+    return [each if each.tokens else replace(each, content=percent.reads(each.content)) for each in messages]
 
 
 @dataclass(frozen=True)
@@ -70,6 +85,8 @@ class Lesson:
 
     messages: tuple[Message, ...]  # ends with a reply
     last_reply_only: bool = False
+    role: Role | None = None  # whose replies these are, if that is known
+    view: object = None  # of that side
 
 
 S = TypeVar("S", bound=Scenario)
@@ -149,6 +166,13 @@ class Game(ABC, Generic[S, E]):
 
     @abstractmethod
     def begin(self, scenario: S) -> E: ...
+
+    @abstractmethod
+    def legal(self, role: Role, view: Any) -> Pattern:
+        """The actions, in their canonical form, that a side with this view may take."""
+
+    def in_percent(self, role: Role, view: Any) -> Percentages:
+        raise InputError(f"`offers_in: percent` is for prices, and `game: {self.name}` has none. Remove it.")
 
     def settle(self, episode: E) -> None:
         """Gives an episode that has ended the user's `game_reward`, unless a failure has left it unscored."""

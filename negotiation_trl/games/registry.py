@@ -45,7 +45,7 @@ def read_log(path: Path, may_be_unfinished: bool = False, game: str | None = Non
 
     With a `game`, every record must be of that game, and may be in the format of one of its public corpora.
     """
-    for file in _logs_in(path):
+    for file in logs_in(path):
         for place, record in read_json_lines(file):
             with located(place):
                 record = _of_game(game, EPISODES.checked(record)) if game else record
@@ -60,7 +60,7 @@ def _of_game(name: str, record: Record) -> Record:
     return record
 
 
-def _logs_in(path: Path) -> list[Path]:
+def logs_in(path: Path) -> list[Path]:
     """Of a run's or an evaluation's folder its episodes, and of any other folder all JSON files, by name."""
     if not path.is_dir():
         return [path]

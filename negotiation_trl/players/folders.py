@@ -11,11 +11,12 @@ from ..games.prompts import Prompts
 from ..games.registry import make_game
 from ..reading import read_json
 from ..terminal import say_once
+from .manner import Manner
 from .runs import Run
 
 TINY = Path(__file__).parent / "tiny"
 BUNDLED = {name: TINY.with_name(name.replace("-", "_")) for name in ("tiny", "tiny-coachable", "tiny-trader")}
-_OPTIONAL = ["chat_template_kwargs", "coach", "run"]  # in a model's record
+_OPTIONAL = ["chat_template_kwargs", "coach", "max_tokens", "run"]  # in a model's record
 OWN_BASE = "base_as_trained"  # in an adapter's folder: what lies under it, if no name loads that
 _BESIDE_THE_WEIGHTS = ["config.json", "adapter_config.json", "tokenizer_config.json", "chat_template.jinja"]
 _SAMPLE_BYTES = 65_536
@@ -52,6 +53,8 @@ class ModelRecord:
     reasoning: str | None = None
     game: str = DEFAULT
     chat_template_kwargs: Record | None = None
+    manner: Manner = field(default_factory=Manner)
+    max_tokens: int | None = None  # under `legal_moves`, whose grammar depends on it
     run: Run = field(default_factory=Run, kw_only=True)
 
     def prompts_or(self, otherwise: Prompts) -> Prompts:
@@ -83,7 +86,8 @@ def _adapter_config(model: str, revision: str | None) -> Record | None:
 
 def write_record(folder: Path, record: ModelRecord, coach: Record | None = None) -> None:
     """`coach` is what the run's coach has learned, if it had one."""
-    stored = asdict(record) | {"coach": coach, "run": record.run.to_record()}
+    stored = asdict(record) | {"coach": coach, "run": record.run.to_record()} | record.manner.changed
+    del stored["manner"]
     MODEL_RECORD.write(folder, {key: value for key, value in stored.items() if value or key not in _OPTIONAL})
 
 
@@ -98,7 +102,8 @@ def read_record(model: str, revision: str | None = None) -> ModelRecord:
     with located(path):
         game = make_game(stored.get("game"))
         prompts = game.prompts.changed(stored.get("prompts"))
-        return ModelRecord(prompts, stored.get("reasoning"), game.name, stored.get("chat_template_kwargs"), run=run)
+        asked = prompts, stored.get("reasoning"), game.name, stored.get("chat_template_kwargs")
+        return ModelRecord(*asked, Manner.of(stored), stored.get("max_tokens"), run=run)
 
 
 def whole_record(folder: Path) -> Record:

@@ -1,7 +1,7 @@
 """Makes a player from its spec in two steps, so that every check comes before any weights load."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING
 
 from ..errors import InputError
@@ -12,6 +12,7 @@ from ..games.rules import Role
 from ..protocols import Player
 from ..terminal import say_once
 from .folders import weights_digest
+from .manner import SETTINGS, Manner
 from .own import OwnPlayer
 from .spec import PlayerSpec
 
@@ -38,6 +39,7 @@ class Side:
     token_tree: bool = True
     static_cache: bool = False
     in_a_game: bool = True  # where thinking that is cut short leads on to `Talk:`
+    policys_manner: Manner = field(default_factory=Manner)  # for a copy of the model in training
 
     def check(self, spec: PlayerSpec) -> None:
         if self.role == "buyer" and spec.persona != "neutral":
@@ -47,7 +49,12 @@ class Side:
 
     def sampling_of(self, spec: PlayerSpec) -> tuple[float, int]:
         """Its temperature and its token limit."""
-        return self.temperature if spec.temperature is None else spec.temperature, spec.max_tokens or self.max_tokens
+        limit = spec.max_tokens or (spec.recorded.max_tokens if self.manner_of(spec).legal_moves else None)
+        return self.temperature if spec.temperature is None else spec.temperature, limit or self.max_tokens
+
+    def manner_of(self, spec: PlayerSpec) -> Manner:
+        own = self.policys_manner if spec.is_policy else spec.recorded.manner
+        return own.unless(spec)
 
     def reasoning_of(self, spec: PlayerSpec) -> str:
         return spec.reasoning or spec.recorded.reasoning or self.reasoning
@@ -55,6 +62,7 @@ class Side:
     def describe(self, spec: PlayerSpec, prompts: Prompts) -> Record:
         """The spec with every default filled in."""
         given = {each.name: getattr(spec, each.name) for each in fields(spec) if each.name not in ("prompt", "player")}
+        given |= dict.fromkeys(SETTINGS) | self.manner_of(spec).changed
         described = {key: value for key, value in given.items() if value is not None}
         if self.role == "buyer":
             del described["persona"]
@@ -84,6 +92,7 @@ class Side:
             self.max_context_length,
             native_thinking=self.reasoning_of(spec) == "native",
             forced_finish=FORCED_FINISH if self.in_a_game else END_THINKING,
+            regex=self.manner_of(spec).regex,
         )
 
 
@@ -97,18 +106,31 @@ def prepare_player(spec: PlayerSpec, side: Side, game: Game) -> tuple[Callable[[
     if spec.kind == "script":
         script = game.script(str(spec.name), side.role, spec.persona)
         return lambda: script, {}
+    manner = side.manner_of(spec)
+    if not side.in_a_game and manner.needs_a_game:
+        raise InputError(f"`{next(iter(manner.changed))}` needs a game. Turn it off in the player's spec.")
+    manner.check(game, side.role)
     if spec.kind == "server":
         from .remote import RemotePlayer
 
         player = RemotePlayer(spec, *side.sampling_of(spec), is_opponent=side.role != game.rules.role)
         # A bare URL may serve another model tomorrow, which a resume or a comparison must notice.
-        return lambda: player, {"name": f"{str(spec.name).partition('#')[0]}#{player.model}"}
+        return lambda: manner.seat(player, game, side.role), {
+            "name": f"{str(spec.name).partition('#')[0]}#{player.model}"
+        }
     return _prepare_model(str(spec.name), spec, side, game), {}
 
 
-def notice_if_it_cannot_offer(name: str, chat: "ChatFormat", game: Game) -> None:
+def check_can_offer(name: str, chat: "ChatFormat", game: Game, manner: Manner) -> None:
     """A small vocabulary, such as a bundled model's, may have no way to spell another game's moves or currency."""
-    if game.spelling not in chat.decode(chat.encode_text(f"Action: {game.spelling}")):
+
+    def spells(text: str) -> bool:
+        return text in chat.decode(chat.encode_text(f"Action: {text}"))
+
+    if manner.offers_in == "percent":
+        if not spells(f"{game.spelling.partition(' ')[0]} 123%"):
+            raise InputError(f"{name} has no tokens for a percentage. Use another model, or `offers_in: money`.")
+    elif not spells(game.spelling):
         say_once(f"{name} has no tokens for {game.spelling!r}, so none of its offers will be read. Use another model.")
 
 
@@ -132,12 +154,14 @@ def _prepare_model(name: str, spec: PlayerSpec, side: Side, game: Game) -> Calla
 
     check_can_sample(load_config(name))
     chat = ChatFormat(load_tokenizer(name), spec.recorded.chat_template_kwargs, side.reasoning_of(spec) == "native")
+    manner = side.manner_of(spec)
     if side.in_a_game:
-        notice_if_it_cannot_offer(name, chat, game)
+        check_can_offer(name, chat, game, manner)
     device = find_device(spec.device or side.device)
 
     def load() -> Player:
         model = load_weights(name, dtype=torch.float32 if device.type == "cpu" else "auto")
-        return side.local_player(spec, Weights(model.requires_grad_(False).to(device)), chat)
+        player = side.local_player(spec, Weights(model.requires_grad_(False).to(device)), chat)
+        return manner.seat(player, game, side.role)
 
     return load

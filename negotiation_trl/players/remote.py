@@ -7,6 +7,8 @@ from functools import partial
 from threading import Event
 
 from ..errors import InputError
+from ..formats import Record
+from ..games.grammar import Frame, reply_grammar
 from ..games.markers import defuse
 from ..games.replies import strip_thinking
 from ..protocols import Interruption, Message, Reply, Request, Unavailable, derive_seed
@@ -64,7 +66,9 @@ class RemotePlayer:
             raise InputError(f"{self.url} gave no reply ({str(error) or 'the prompt is too long'}).") from None
 
     def _send(self, request: Request) -> Reply:
-        required = {"model": self.model, "messages": list(map(_as_sent, request.messages))}
+        required: Record = {"model": self.model, "messages": list(map(_as_sent, request.messages))}
+        if request.legal:  # vLLM's field
+            required["structured_outputs"] = {"grammar": reply_grammar(request.legal, self.fields.max_tokens, Frame())}
         return self.fields.send(required, derive_seed(request.seed, request.draw) % 2**31)
 
     def _try(self, request: Request) -> Reply:

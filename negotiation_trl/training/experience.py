@@ -78,7 +78,8 @@ class ExperienceBuilder:
         coached, position = None, self.args.feedback_position
         if self.setup.task.coach:
             coached, position = after_privileged_context(coachs_feedback(record, len(plain.turns)), row), "turn"
-        turns, feedback = teacher_turns(episode, results, chat, position, self.setup.window, rewrite, coached)
+        reads = self.setup.task.reading(results[index])
+        turns, feedback = teacher_turns(episode, results, chat, position, self.setup.window, rewrite, coached, reads)
         self.meter.add("teacher/demonstration_rate", feedback.has_demonstration, not (custom or coached))
         weights = [advice.weight if advice else 0.0 for advice in feedback.for_turns(len(plain.turns))]
         parts = [part for turn in plain.trained_turns for part in token_parts(turn, chat, self.setup.task.parts_of)]

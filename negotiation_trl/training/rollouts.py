@@ -18,7 +18,7 @@ from ..players.local.weights import Weights
 from ..protocols import Conversation, Player, Row, derive_seed
 from ..rollout.episodes import Episode, play
 from ..terminal import say_once
-from .checks.preflight import Setup
+from .checks.preflight import NO_GRAMMAR, Setup
 from .config import NegotiationConfig
 from .tasks.privileged import with_privileged_context
 from .tasks.task import Seeds
@@ -80,6 +80,7 @@ class Rollouts:
             native_thinking=args.reasoning == "native",
             train_thinking=args.train_thinking,
             forced_finish=setup.task.forced_finish,
+            regex=setup.task.manner.regex,
         )
 
     def training_batch(self, rows: Sequence[Row], number: int) -> Batch:
@@ -129,6 +130,8 @@ class Rollouts:
         by_trl = self.played_by_trl or self._trls_sampler.is_needed  # TRL gathers and sends the weights itself
         self.policy.sampler = self._trls_sampler if by_trl else self._own_sampler
         weights = whole(trainer.model_wrapped) if self._setup.copies.plays_locally and not by_trl else nullcontext()
+        if by_trl and self._setup.task.manner.has_grammar:
+            raise InputError(f"{NO_GRAMMAR} Remove your own `generate` or `_generate`, or the grammar.")
         if by_trl and not self._setup.task.plays_one_turn and (trainer.args.is_sharded or trainer.use_vllm):
             raise InputError(
                 "With ZeRO-3 or vLLM, a replaced `generate` or `_generate_single_turn` can play one turn only, since "
@@ -153,11 +156,10 @@ class Rollouts:
             return play_with_trl(self._trainer, batch.rows, [each % 2**31 for each in shared], self.policy)
         task, episodes = self._setup.task, []
         task.begin_batch()
+        player = stand_in or task.seat(self.policy)
         for row, index, group_seed in zip(batch.rows, batch.indices, shared, strict=True):
             seeds = Seeds(derive_seed(*name, index, "environment"), group_seed, training)
             environment = with_privileged_context(task.environment(row, seeds), row)
-            episodes.append(
-                Episode(environment, Conversation(stand_in or self.policy, derive_seed(*name, index, "policy")))
-            )
+            episodes.append(Episode(environment, Conversation(player, derive_seed(*name, index, "policy"))))
         play(episodes, self.policy.sampler.idle)
         return episodes

@@ -57,7 +57,10 @@ class PrefixCache:
         """The node at the end of each. Until it is filed again, its conversation's latest node is the caller's."""
         self._make_room()
         known, root = dict([*self._prompts.values(), *self._latest.values()]), Node()
-        bases = [known.get(each.ids) or known.get(each.ids[: each.known]) or root for each in prefixes]
+        bases = [
+            known.get(each.ids) or known.get(each.ids[: each.known]) or known.get(self._last_read(each)) or root
+            for each in prefixes
+        ]
         ends = [base.insert(each.ids[base.end :]) for base, each in zip(bases, prefixes, strict=True)]
         passed = self.ends()
         for each in prefixes:
@@ -85,6 +88,11 @@ class PrefixCache:
             self._prompts |= prompts
         join_chains({*ends, *self.ends()})
         return ends
+
+    def _last_read(self, prefix: Prefix) -> Ids:
+        """As much of it as its conversation has read, which leaves out the ids that a grammar forced at the end."""
+        ids, _ = self._latest.get(prefix.conversation, ((), None))
+        return prefix.ids[: len(ids)]
 
     def _make_room(self) -> None:
         """On a crowded device, only the model that draws keeps its recurrent states there."""

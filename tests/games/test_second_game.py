@@ -46,7 +46,7 @@ class Exchange:
     def reward(self):
         return len(self.public[0][1]) / 10
 
-    def submit(self, text, truncated=False):
+    def submit(self, text, truncated=False, written=None):
         self.public.append((self.to_move, text or "..."))
         self.to_move, self.ending = OTHER[self.to_move], "heard" if self.to_move == "seller" else None
         return text or "..."
@@ -68,7 +68,7 @@ class Hm:
 class Wordy(Game):
     prompts: Prompts = field(default=WordyPrompts("", "You buy {codename}.", "", "You sell."), kw_only=True)
     name, feature_count = "wordy", 1
-    scripted_lessons = lesson_from = features = None  # for a warm start and a learned selector
+    scripted_lessons = lesson_from = features = legal = None  # for a warm start, a learned selector and a grammar
 
     def scenario(self, row):
         return Topic(row["codename"])

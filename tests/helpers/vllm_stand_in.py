@@ -18,8 +18,10 @@ from peft import PeftModel
 from trl import import_utils
 from trl.generation import vllm_client, vllm_generation
 
+from negotiation_trl.players.local.chat import ChatFormat
 from negotiation_trl.players.local.drawing import extend
-from negotiation_trl.players.local.loading import load_weights
+from negotiation_trl.players.local.guide import vocabulary_of
+from negotiation_trl.players.local.loading import load_tokenizer, load_weights
 from negotiation_trl.players.local.sampler import Draft, Sampling
 
 
@@ -31,6 +33,7 @@ class Engine:
         runner = SimpleNamespace(model_runner=SimpleNamespace(model=self))
         self.llm_engine, self.model_executor = self, SimpleNamespace(driver_worker=runner)
         self._seeds, self._adapted, self._requests = random.Random(0), {}, {}
+        self.chat, self._lock = ChatFormat(load_tokenizer(model)), threading.Lock()
         self.started = []  # each engine with its options
 
     def start(self, **options):
@@ -72,12 +75,19 @@ class Engine:
     def wake_up(self, tags=("weights", "kv_cache")):
         self.asleep -= set(tags)
 
-    def sample(self, prompts, n, temperature, max_tokens, stop_token_ids, adapted=None, **others):
+    def sample(
+        self, prompts, n, temperature, max_tokens, stop_token_ids, adapted=None, structured_outputs=None, **others
+    ):
         assert not self.asleep
         assert n == 1
         self.events.append("generated")
         drafts = [Draft(tuple(ids), random.Random(self._seeds.random()), max_tokens) for ids in prompts]
-        extend(adapted or self.model, drafts, Sampling(temperature * self.skew), stop_token_ids)
+        for draft in drafts if structured_outputs else []:
+            draft.guide = vocabulary_of(self.chat).guide(structured_outputs["grammar"])
+        with self._lock:
+            extend(adapted or self.model, drafts, Sampling(temperature * self.skew), stop_token_ids)
+        for draft in drafts:
+            draft.logprobs = [each or 0.0 for each in draft.logprobs]  # vLLM draws forced tokens too
         return drafts
 
     def generate(self, prompts, sampling_params, use_tqdm):
@@ -87,6 +97,8 @@ class Engine:
             completion = SimpleNamespace(token_ids=draft.ids, logprobs=logprobs)
             return SimpleNamespace(prompt_token_ids=list(draft.context), outputs=[completion])
 
+        if isinstance(sampling_params, list):
+            return [self.generate([each], own, use_tqdm)[0] for each, own in zip(prompts, sampling_params, strict=True)]
         return list(map(output, self.sample([each["prompt_token_ids"] for each in prompts], **sampling_params)))
 
 
@@ -130,7 +142,9 @@ def install(monkeypatch, engine):
     for module in (import_utils, vllm_client, vllm_generation):
         monkeypatch.setattr(module, "is_vllm_available", lambda **_: True)
     monkeypatch.setattr(vllm_generation, "LLM", engine.start, raising=False)
-    parameters = SimpleNamespace(SamplingParams=dict, RequestOutputKind=SimpleNamespace(FINAL_ONLY=None))
+    parameters = SimpleNamespace(
+        SamplingParams=dict, StructuredOutputsParams=dict, RequestOutputKind=SimpleNamespace(FINAL_ONLY=None)
+    )
     monkeypatch.setitem(sys.modules, "vllm.sampling_params", parameters)
     request = namedtuple("LoRARequest", ["lora_name", "lora_int_id", "lora_path"])
     monkeypatch.setitem(sys.modules, "vllm.lora.request", SimpleNamespace(LoRARequest=request))

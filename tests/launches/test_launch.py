@@ -87,8 +87,9 @@ def test_qwen3_5_under_zero3_makes_the_update_of_one_process_though_the_ranks_tr
     [
         "--teacher_model_kind trust_region --teacher_update_rate 0.5 --distillation_mode topk_logits --turn_cost 0.1",
         "--teacher_model_kind ema --teacher_update_rate 0.5 --use_peft --lora_target_modules all-linear",
+        "--legal_moves true --max_completion_length 48 --distillation_mode topk_logits --beta 0.1",
     ],
-    ids=["trust region and top-k", "ema of adapters"],
+    ids=["trust region and top-k", "ema of adapters", "a grammar"],
 )
 def test_the_teachers_variants_make_the_same_update_under_zero3(tmp_path, flags):
     expected = launch("cpu", 1, tmp_path / "plain", f"{STEPS} {flags}")
@@ -158,10 +159,10 @@ def test_the_9b_recipe_takes_a_step_with_its_own_hardware_file(tmp_path):
 @pytest.mark.release
 def test_a_pretrained_model_takes_a_warm_start_and_a_step_under_deepspeed(tmp_path):
     flags = "--config recipes/smollm2_cpu.yaml --catalog demo --warm_start_steps 2 --max_steps 1 --validation_size 1"
-    flags += " --gradient_accumulation_steps 1 --max_completion_length 16"
+    flags += " --gradient_accumulation_steps 1"
     launch("zero2_offload_cpu", 1, tmp_path / "run", flags)
-    warmed, final = (weights_of(load_weights(str(tmp_path / name))) for name in ("run/warm_start", "run"))
-    assert 0 < relative_error(final, warmed) < 0.01
+    warmed, final = (load_weights(str(tmp_path / name)) for name in ("run/warm_start", "run"))
+    assert 0 < relative_error(weights_of(final.merge_and_unload()), weights_of(warmed)) < 0.01
 
 
 EXITS = """

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ...catalog.loading import Reading
 from ...errors import InputError
 from ...formats import Record
-from ...protocols import Feedback, Message, Player
+from ...protocols import Feedback, Message, Pattern, Player
 from ...terminal import format_table, printable
 from ..coach import COACH, Coach, saved_coach
 from ..game import Lesson, PlayerFor
@@ -16,9 +16,10 @@ from ..offers.game import OfferGame
 from ..rules import OTHER, Role
 from . import display, metrics, person, records
 from .feedback import write_feedback
+from .moves import legal_actions
 from .people import Chat
 from .prompts import IssuePrompts
-from .referee import Bargain
+from .referee import Bargain, View
 from .scenarios import loading
 from .scenarios.agenda import Agenda
 from .scenarios.frontier import room
@@ -89,6 +90,9 @@ class MultiIssueGame(OfferGame[Agenda, Bargain]):
 
     def begin(self, scenario: Agenda) -> Bargain:
         return Bargain(scenario, self.rules, persona=self.persona)
+
+    def legal(self, role: Role, view: View) -> Pattern:
+        return legal_actions(view.issues, may_accept=bool(view.other_offers))
 
     def feedback(self, episode: Bargain, group: Sequence[Bargain], max_chars: int | None = None) -> Feedback:
         return write_feedback(episode, group, self.oracle_feedback, max_chars)

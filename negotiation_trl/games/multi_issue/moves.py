@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...errors import InputError
+from ...protocols import Pattern
+from ..grammar import joined, literal, one_of, whole_numbers
 from ..offers import moves
 from ..offers.moves import Move as Move
 from ..replies import talk_and_action
@@ -30,6 +32,14 @@ Statement = moves.Statement[Action]
 
 def proposal(issues: Sequence[Issue], role: Role, deal: Deal) -> Action:
     return Action(Move.PROPOSE, deal, terms_of(issues, role, deal))
+
+
+def legal_actions(issues: Sequence[Issue], may_accept: bool) -> Pattern:
+    terms: list[Pattern | str] = []
+    for issue in issues:
+        choices = whole_numbers(0, issue.units) if issue.units else one_of(list(map(literal, issue.options)))
+        terms += [f"{',' if terms else '[PROPOSE]'} {issue.name}=", choices]
+    return one_of([joined(*terms), *map(literal, ["[DEAL]"] * may_accept + ["[REJECT]", "[QUIT]"])])
 
 
 def read_reply(text: str, issues: Sequence[Issue], role: Role) -> Statement | None:

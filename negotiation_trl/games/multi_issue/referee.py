@@ -63,8 +63,8 @@ class Bargain(Exchange[Agenda, Action]):
     def worth(self, role: Role, offer: Action) -> float:
         return self.scenario.of(role).reward(offer.deal or ())
 
-    def view(self) -> View:
-        role, agenda = self.to_move, self.scenario
+    def view(self, role: Role | None = None) -> View:
+        role, agenda = role or self.to_move, self.scenario
         own, other = (tuple(each.deal for each in self.offers_of(who) if each.deal) for who in (role, OTHER[role]))
         return View(role, agenda.issues, agenda.of(role), self._round, self.rules.max_turns, own, other)
 

@@ -34,9 +34,9 @@ def _repeats_talk(episode: Exchange) -> Iterator[str]:
 def _loops(episode: Exchange) -> Iterator[str]:
     for turn in episode.turns:
         # Prose compresses to about half its size, and a loop to far less.
-        tail = turn.text[-600:].encode(errors="replace")
+        tail = turn.whole[-600:].encode(errors="replace")
         if len(tail) >= 100 and len(zlib.compress(tail)) < 0.3 * len(tail) + 10:
-            yield f"{turn.role}: {turn.text[-180:]}"
+            yield f"{turn.role}: {turn.whole[-180:]}"
 
 
 CHECKS: dict[str, Callable[[Exchange], Iterator[str]]] = {

@@ -8,7 +8,7 @@ from .referee import Exchange, Turn
 def describe_turns(episode: Exchange) -> list[str]:
     lines = []
     for turn in episode.turns:
-        said = f"{turn.statement.talk} {turn.statement.action}" if turn.statement else f"(invalid) {turn.text[:200]}"
+        said = f"{turn.statement.talk} {turn.statement.action}" if turn.statement else f"(invalid) {turn.whole[:200]}"
         lines.append(f"  {turn.role:<6}  {said.strip()}")
     return lines
 
@@ -22,10 +22,10 @@ def show_turn(episode: Exchange, turn: Turn) -> Record:
     """A game replaces `broke` where it can say more."""
     shown = {"who": turn.role, "own": turn.role == episode.rules.role}
     if turn.truncated:
-        return shown | {"said": turn.text, "invalid": "cut off", "broke": "cut off at the token limit"}
+        return shown | {"said": turn.whole, "invalid": "cut off", "broke": "cut off at the token limit"}
     if turn.statement is None:
-        return shown | {"said": turn.text, "invalid": "invalid", "broke": "no action could be read"}
-    labelled = zip(turn.text, reply_parts(turn.text), strict=True) if turn.text != turn.statement.talk else []
+        return shown | {"said": turn.whole, "invalid": "invalid", "broke": "no action could be read"}
+    labelled = zip(turn.whole, reply_parts(turn.whole), strict=True) if turn.text != turn.statement.talk else []
     private = "".join(char for char, part in labelled if part in ("thought", "other"))
     return shown | {
         "thought": without_markup(private),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...protocols import Message
-from ..game import Game, Lesson, S
+from ..game import Game, Lesson, S, in_percentages
 from ..rules import Role
 from . import lessons, metrics
 from .lessons import E
@@ -17,7 +17,11 @@ class OfferGame(Game[S, E]):
         return lessons.lesson_from(episode, role, self)
 
     def dialogue(self, episode: E) -> list[Message]:
-        return lessons.dialogue(episode, self.opening(episode.rules.role, episode.scenario))
+        role = episode.rules.role
+        messages = lessons.dialogue(episode, self.opening(role, episode.scenario))
+        if any(turn.written for turn in episode.turns if turn.role == role):
+            return in_percentages(messages, self.in_percent(role, episode.view(role)))
+        return messages
 
     def vital_signs(self, of_step: Mapping[str, Any], /) -> metrics.Measures:
         return metrics.vital_signs(of_step, self.rules.role)

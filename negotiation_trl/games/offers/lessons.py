@@ -31,7 +31,7 @@ def lesson_from(episode: E, role: Role, game: Game[S, E]) -> Lesson | None:
     messages = seen_by(role, episode, game)
     while messages and messages[-1].role != "assistant":
         messages.pop()
-    return Lesson(tuple(messages)) if messages else None
+    return Lesson(tuple(messages), role=role, view=episode.view(role)) if messages else None
 
 
 def seen_by(role: Role, episode: E, game: Game[S, E]) -> list[Message]:
@@ -54,7 +54,7 @@ def dialogue(episode: Exchange, opening: list[Message]) -> list[Message]:
     messages = list(opening)
     for turn in episode.turns:
         if turn.role == episode.rules.role:
-            messages.append(Message("assistant", turn.text))
+            messages.append(Message("assistant", turn.whole))
         elif turn.statement:
             hear(messages, turn.statement)
     return messages
@@ -73,7 +73,7 @@ def heeding(so_far: E, game: Game[S, E], hindsight: str, reply: object) -> Lesso
     """A lesson of one reply, before which the pupil reads what the teacher would."""
     messages = seen_by(so_far.rules.role, so_far, game)
     hear(messages, hindsight)
-    return Lesson((*messages, Message("assistant", str(reply))), last_reply_only=True)
+    return Lesson((*messages, Message("assistant", str(reply))), True, so_far.rules.role, so_far.view())
 
 
 def heeding_from_the_start(retry: E, game: Game[S, E], hindsight: str) -> Lesson:
@@ -83,4 +83,4 @@ def heeding_from_the_start(retry: E, game: Game[S, E], hindsight: str) -> Lesson
     first = [message.role for message in lesson.messages].index("assistant")
     opening = list(lesson.messages[:first])
     hear(opening, hindsight)
-    return Lesson((*opening, *lesson.messages[first:]))
+    return replace(lesson, messages=(*opening, *lesson.messages[first:]))

@@ -43,11 +43,13 @@ def as_played(episode: Exchange) -> Record:
         **({"game_reward": episode.own_score.by} if episode.own_score else {}),
         **({} if episode.persona == "neutral" else {"persona": episode.persona}),
         **({"opponent": episode.opponent} if episode.opponent else {}),
-        "turns": [
-            {"role": turn.role, "text": turn.text, **({"truncated": True} if turn.truncated else {})}
-            for turn in episode.turns
-        ],
+        "turns": list(map(_as_logged, episode.turns)),
     }
+
+
+def _as_logged(turn: Turn) -> Record:
+    marks = {"truncated": turn.truncated, "written": turn.written}
+    return {"role": turn.role, "text": turn.text} | {name: value for name, value in marks.items() if value}
 
 
 def stored_rules(record: Record, reader: int) -> Rules:
@@ -71,7 +73,7 @@ def play_again(episode: Exchange, record: Record) -> None:
                     f"it is the {episode.to_move}'s move, not the {turn['role']}'s."
                     + (f' If that side opened, add "first_mover": "{turn["role"]}".' if number == 1 else "")
                 )
-            episode.submit(turn["text"], bool(turn.get("truncated")))
+            episode.submit(turn["text"], bool(turn.get("truncated")), turn.get("written"))
     if episode.outcome is None and record.get("outcome") in _NOT_IN_THE_TEXT:
         episode.outcome = Outcome(record["outcome"])
     _take_own_score(episode, record)
@@ -108,6 +110,8 @@ def check_turn(episode: Exchange, turn: object) -> None:
     check_choice("role", turn.get("role"), OTHER)
     if turn.get("truncated") not in (True, False, None):
         raise InputError("`truncated` must be true or false, without quotes.")
+    if not isinstance(turn.get("written"), str | None):
+        raise InputError("`written` must be text.")
     if episode.outcome is not None:
         settings = "`max_turns`, `reader`" if episode.rules.reader == 1 else "`max_turns`"
         raise InputError(f"the episode had already ended as {episode.outcome.value}. Check {settings} and the turns.")

@@ -21,6 +21,11 @@ class Turn(Generic[A]):
     text: str
     truncated: bool
     statement: Statement[A] | None  # what crossed the table; None for an invalid reply
+    written: str | None = None  # what its side wrote in percent, of which `text` is the talk and the action in money
+
+    @property
+    def whole(self) -> str:
+        return self.written or self.text
 
 
 @dataclass
@@ -58,10 +63,10 @@ class Exchange(ABC, Generic[S, A]):
         """The reward that a side would earn if this offer were accepted."""
 
     @abstractmethod
-    def view(self) -> object:
-        """All that the side to move may know, for scripted players."""
+    def view(self, role: Role | None = None) -> object:
+        """All that a side may know, for scripted players. By default it is the side to move."""
 
-    def submit(self, text: str, truncated: bool = False) -> Statement[A] | None:
+    def submit(self, text: str, truncated: bool = False, written: str | None = None) -> Statement[A] | None:
         """Judge a reply by the side to move, and return what the other side gets to see."""
         if self.outcome is not None:
             raise RuntimeError("The episode is over.")
@@ -75,7 +80,7 @@ class Exchange(ABC, Generic[S, A]):
                 self.outcome = FAULT[role]
         elif slip:
             statement, self.outcome = None, slip.by(role)
-        self.turns.append(Turn(role, text, truncated, statement))
+        self.turns.append(Turn(role, text, truncated, statement, written))
         if statement:
             self._apply(role, statement.action)
             self._pass_the_turn()

@@ -22,6 +22,7 @@ _SPELLINGS = [
     r"AU?\$|AUD|\$|dollars?|bucks",
     r"NZ\$|NZD|\$|dollars?|bucks",
 ]
+_APART_FROM_WORDS = r"(?:(?<![^\W\d_])|(?![a-z]))(?:{})(?:(?![^\W\d_])|(?<![a-z]))"
 _DECIMAL_COMMA = re.compile(r"(?<![\d.,])(\d{1,13}),(\d\d)(?![.,]?\d)")
 
 
@@ -45,7 +46,17 @@ def _renamed(mark: str, currency: str) -> str:
 
 
 @cache
+def amounts_in(currency: str) -> re.Pattern[str]:
+    """Finds an amount of money. Its digits are the group `before` or `after`, by where the currency stands."""
+    mark = _APART_FROM_WORDS.format(_DOLLARS if currency == "$" else _own(currency))
+    number = r"\d(?:[\d,.]{0,30}\d)?"
+    return re.compile(rf"{mark} ?(?P<before>{number})|(?<![\w.,])(?P<after>{number}) ?{mark}(?! ?\d)", re.I)
+
+
+@cache
 def _marks(currency: str) -> re.Pattern[str]:
-    own = [re.escape(currency), *(each for each in _SPELLINGS if re.fullmatch(each, currency, re.I))]
-    apart_from_words = r"(?:(?<![^\W\d_])|(?![a-z]))(?:{})(?:(?![^\W\d_])|(?<![a-z]))"
-    return re.compile(apart_from_words.format(f"(?P<own>{'|'.join(own)})|{_DOLLARS}"), re.I)
+    return re.compile(_APART_FROM_WORDS.format(f"(?P<own>{_own(currency)})|{_DOLLARS}"), re.I)
+
+
+def _own(currency: str) -> str:
+    return "|".join([re.escape(currency), *(each for each in _SPELLINGS if re.fullmatch(each, currency, re.I))])

@@ -13,7 +13,7 @@ from ...catalog.product import BUDGET_PERCENT, Product
 from ...catalog.summary import describe_catalog
 from ...errors import InputError
 from ...formats import Record
-from ...protocols import Feedback, Message, Player
+from ...protocols import Feedback, Message, Pattern, Player
 from ...terminal import say_once
 from ..coach import Coach
 from ..game import Lesson, PlayerFor
@@ -21,9 +21,11 @@ from ..offers.game import OfferGame
 from ..rules import Role
 from . import audit, discretion, display, metrics, person, records
 from .feedback import write_feedback
+from .legal import legal_actions
 from .moves import OFFER
+from .percent import Percent
 from .prompts import PricePrompts
-from .referee import Negotiation
+from .referee import Negotiation, View
 from .scripts import choice, lessons
 
 if TYPE_CHECKING:
@@ -94,6 +96,12 @@ class PriceGame(OfferGame[Product, Negotiation]):
 
     def begin(self, scenario: Product) -> Negotiation:
         return Negotiation(scenario, self.rules, persona=self.persona)
+
+    def legal(self, role: Role, view: View) -> Pattern:
+        return legal_actions(role, view)
+
+    def in_percent(self, role: Role, view: View) -> Percent:
+        return Percent(role, view)
 
     def feedback(self, episode: Negotiation, group: Sequence[Negotiation], max_chars: int | None = None) -> Feedback:
         return write_feedback(episode, group, self.oracle_feedback, max_chars)

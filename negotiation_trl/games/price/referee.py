@@ -76,15 +76,16 @@ class Negotiation(Exchange[Product, Action]):
     def worth(self, role: Role, offer: Action) -> float:
         return share_of_surplus(role, self.product, offer.price)
 
-    def view(self) -> View:
-        public, theirs = self.public, self.offers_of(OTHER[self.to_move])
+    def view(self, role: Role | None = None) -> View:
+        role = role or self.to_move
+        public, theirs = self.public, self.offers_of(OTHER[role])
         return View(
             list_price=self.product.list_price,
-            limit=self.product.budget if self.to_move == "buyer" else self.product.cost,
+            limit=self.product.budget if role == "buyer" else self.product.cost,
             turn=self._round,
             max_turns=self.rules.max_turns,
-            own_offer=self._price_of(self.to_move),
-            other_offer=self._price_of(OTHER[self.to_move]),
+            own_offer=self._price_of(role),
+            other_offer=self._price_of(OTHER[role]),
             heard=public[-1][1] if public else None,
             other_first_offer=theirs[0].price if theirs else None,
             currency=self.rules.currency,

@@ -110,6 +110,9 @@ class ChatFormat:
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False)
 
+    def is_marker(self, id_: int) -> bool:
+        return id_ in self._markers
+
     def piece(self, id_: int) -> str:
         """One token's text. That of a whole reply may differ in spaces and in characters that span tokens."""
         if id_ not in self._pieces:

@@ -14,7 +14,8 @@ from transformers import PreTrainedModel
 
 from ...tree.layers import enable_tree
 from ...tree.prefixes import PrefixCache
-from .bursts import Bursts, draw, exact
+from .bursts import Bursts, allowed_next, draw, exact
+from .guide import narrowed
 from .plain import PlainDecoder, left_padded
 from .sampler import Draft, Pace, Sampler, Sampling
 from .weights import Weights
@@ -48,6 +49,8 @@ class TreeSampler(PlainSampler):
         self._draw(drafts, stop_ids, Pace(len(drafts)))
 
     def _draw(self, drafts: Sequence[Draft], stop_ids: Collection[int], pace: Pace) -> None:
+        for draft in drafts:
+            draft.force(stop_ids)
         with self.weights.in_use() as model, _without_autograd(model):
             while not pace.should_pause and (live := [draft for draft in drafts if draft.go_on()]):
                 bursts = Bursts(model, self._prefix_cache(), live, self.sampling, stop_ids, self.static)
@@ -88,6 +91,8 @@ def local_sampler(weights: Weights, sampling: Sampling, token_tree: bool, static
 @torch.no_grad()
 def extend(model: PreTrainedModel, drafts: Sequence[Draft], sampling: Sampling, stop_ids: Collection[int]) -> None:
     """Draw through transformers' own caches, until each draft has ended or reached its limit."""
+    for draft in drafts:
+        draft.force(stop_ids)
     live = [draft for draft in drafts if draft.is_open]
     if not live:
         return
@@ -95,11 +100,19 @@ def extend(model: PreTrainedModel, drafts: Sequence[Draft], sampling: Sampling, 
     seen = left_padded(sequences if filters else [ids[-1:] for ids in sequences], model.device)[0]
 
     while live:
-        uniform = torch.tensor([[draft.stream.random()] for draft in live], dtype=exact(model.device))
-        new, logprobs = draw(decoder.step(seen[:, -1:]), seen, uniform.to(model.device), sampling.temperature, filters)
-        seen = torch.cat([seen, new], 1)
-        for draft, (id_, logprob) in zip(live, torch.cat([new, logprobs], 1).tolist(), strict=True):
-            draft.add(int(id_), logprob, stop_ids)
+        # These caches take one token for each row, so within a reply forced ids go through as drawn ones do.
+        forced = [draft.guide.forced if draft.guide else () for draft in live]
+        numbers = [[0.0 if ahead else draft.stream.random()] for draft, ahead in zip(live, forced, strict=True)]
+        uniform = torch.tensor(numbers, dtype=exact(model.device)).to(model.device)
+        allowed = allowed_next(model, live, sampling) if any(draft.guide for draft in live) else None
+        with narrowed(model, allowed):
+            logits = decoder.step(seen[:, -1:])
+        results = torch.cat(draw(logits, seen, uniform, sampling.temperature, filters, allowed), 1).tolist()
+        for draft, ahead, (id_, logprob) in zip(live, forced, results, strict=True):
+            draft.add(ahead[0] if ahead else int(id_), logprob, stop_ids)
+            if ahead and ahead[-1] in stop_ids:
+                draft.force(stop_ids)
+        seen = torch.cat([seen, torch.tensor([draft.ids[-1:] for draft in live], device=model.device)], 1)
         if len(kept := [row for row, draft in enumerate(live) if draft.is_open]) < len(live):
             decoder.keep(kept)
             live, seen = [live[row] for row in kept], seen[kept]

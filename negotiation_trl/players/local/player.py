@@ -7,14 +7,16 @@ from functools import partial
 
 from transformers import PreTrainedModel
 
-from ...protocols import ContextFull, Reply, Request, TokenBudget, Tokens, derive_seed
+from ...games.grammar import ANSWER_TOKENS, least_tokens, regex_grammar, reply_grammar
+from ...protocols import ContextFull, Pattern, Reply, Request, TokenBudget, Tokens, derive_seed
 from ...rollout.batching import Batcher, at_episode_end
 from .chat import THINK_CLOSE, THINK_OPEN, ChatFormat
+from .guide import vocabulary_of
 from .sampler import Draft, Sampler
 from .thinking import END_THINKING
 
 FORCED_FINISH = f"{END_THINKING}Talk:"
-FINISH_TOKENS = 96
+FINISH_TOKENS = ANSWER_TOKENS
 
 
 @dataclass
@@ -28,6 +30,7 @@ class LocalPlayer:
     native_thinking: bool = False
     train_thinking: bool = True
     forced_finish: str = FORCED_FINISH
+    regex: str | None = None  # that every reply matches
 
     def __post_init__(self) -> None:
         self._batcher: Batcher[Draft] = Batcher(lambda drafts: self.sampler.advance(drafts, self.stop_ids))
@@ -47,7 +50,9 @@ class LocalPlayer:
         if not request.draw:
             at_episode_end(partial(self.sampler.release, request.seed))
         opened = THINK_OPEN if self.chat.opens_thinking(context) else ""
-        if self.native_thinking:
+        if request.legal or self.regex:
+            self._guide(draft, request.legal, bool(opened), room)
+        elif self.native_thinking:
             draft.finish = partial(self._finish_thinking, draft, opened, room)
             draft.spare = len(self.chat.encode_markup(self.forced_finish)) + FINISH_TOKENS
         await self._batcher.finish(draft)
@@ -55,15 +60,31 @@ class LocalPlayer:
         text = self.chat.thinking.in_common_tags(
             opened + self.chat.decode(draft.ids[:-1] if draft.ended else draft.ids)
         )
-        tokens = Tokens(context, tuple(draft.ids), tuple(draft.logprobs))
+        if draft.guide:
+            self._leave_out_thinking(draft, text)
+        tokens = Tokens(context, tuple(draft.ids), tuple(draft.logprobs), tuple(draft.masks))
         return Reply(text, truncated=not draft.ended, token_count=len(draft.ids), tokens=tokens)
+
+    def _guide(self, draft: Draft, legal: Pattern | None, is_thinking: bool, room: int) -> None:
+        vocabulary = vocabulary_of(self.chat)
+        frame = vocabulary.frame(self.native_thinking, is_thinking)
+        if not legal:
+            draft.guide = vocabulary.guide(regex_grammar(str(self.regex), frame))
+            return
+        if (least := least_tokens(legal, frame)) > room:
+            raise ContextFull
+        draft.limit = max(min(self.max_tokens + FINISH_TOKENS * self.native_thinking, room), least)
+        draft.guide = vocabulary.guide(reply_grammar(legal, draft.limit, frame))
+
+    def _leave_out_thinking(self, draft: Draft, text: str) -> None:
+        if not self.train_thinking:
+            thought = self._thought_length(draft.ids, text)
+            draft.logprobs[:thought] = [None] * thought
 
     def _finish_thinking(self, draft: Draft, opened: str, room: int) -> None:
         """Close thinking that ran out of tokens, and give the answer a few more."""
         text = self.chat.thinking.in_common_tags(opened + self.chat.decode(draft.ids))
-        if not self.train_thinking:
-            thought = self._thought_length(draft.ids, text)
-            draft.logprobs[:thought] = [None] * thought
+        self._leave_out_thinking(draft, text)
         if THINK_OPEN in text and THINK_CLOSE not in text and not draft.ended:
             forced = self.chat.encode_markup(self.forced_finish)
             if len(draft.ids) + len(forced) < room:

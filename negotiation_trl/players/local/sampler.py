@@ -10,6 +10,8 @@ from typing import Protocol
 
 import transformers
 
+from .guide import Guide
+
 LEAST_STEPS = 64  # before a batch is paused, which costs the next one a prefill
 
 
@@ -49,6 +51,8 @@ class Draft:
     # Called once when the draft is first closed. It may add ids, and raise the limit by up to `spare`.
     finish: Callable[[], None] | None = None
     spare: int = 0
+    guide: Guide | None = None
+    masks: list[bytes | None] = field(default_factory=list)  # under a guide, one for each id
 
     @property
     def sequence(self) -> tuple[int, ...]:
@@ -56,6 +60,17 @@ class Draft:
 
     def add(self, id_: int, logprob: float, stop_ids: Collection[int]) -> None:
         self.known = len(self.context) + len(self.ids)
+        self._append(id_, logprob, stop_ids)
+
+    def force(self, stop_ids: Collection[int]) -> None:
+        """Add what the grammar leaves no choice about. The model has yet to read it."""
+        while self.guide and self.guide.forced and self.is_open:
+            self._append(self.guide.forced[0], None, stop_ids)
+
+    def _append(self, id_: int, logprob: float | None, stop_ids: Collection[int]) -> None:
+        if self.guide:
+            self.masks.append(mask := self.guide.take(id_))
+            logprob = logprob if mask else None
         self.ids.append(id_)
         self.logprobs.append(logprob)
         self.ended = id_ in stop_ids

@@ -8,11 +8,13 @@ from peft import PeftConfig
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.integrations import is_fsdp_managed_module
 
-from ...errors import InputError
+from ...errors import InputError, located
 from ...formats import Record
+from ...games.grammar import regex_grammar
 from ...players.folders import ModelRecord, base_of, read_record, weights_digest
 from ...players.local.caches import check_can_sample
 from ...players.local.chat import ChatFormat
+from ...players.local.guide import vocabulary_of
 from ...players.local.loading import context_window, load_config, load_tokenizer
 from ...players.local.player import FINISH_TOKENS, FORCED_FINISH
 from ...terminal import say_once
@@ -29,6 +31,8 @@ from ..trl_generation import settings_for_generate
 from ..weights.adapters import trained_adapter
 from ..weights.copies import Copies
 from .stack import check_stack, notice_slow_kernels
+
+NO_GRAMMAR = "`legal_moves` and `vllm_structured_outputs_regex` need this package's own sampler, which keeps its masks."
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,8 @@ def preflight(
         raise InputError(
             f"`{names[0]}` needs transformers' `generate`, which under ZeRO-3 can play one turn only. Remove it."
         )
+    if task.manner.has_grammar:
+        _check_grammar(task.manner.regex, args, chat, sources)
     if args.overwrite_output_dir:
         _check_not_overwritten([name, base, *(spec.name for spec in opponents if spec.kind == "model")], args)
     window = context_window(config)
@@ -124,6 +130,14 @@ def preflight(
         _check_base_stays(base or name, folder)
     folder.check_users_files(chat.tokenizer, copies.adapted, moves_runs=task.like_trl)
     return Setup(chat, task, copies, config, window, limit, identity)
+
+
+def _check_grammar(regex: str | None, args: NegotiationConfig, chat: ChatFormat, sources: Sources | None) -> None:
+    if names := settings_for_generate(args) + ["rollout_func"] * bool(sources and sources.has_rollout_func):
+        raise InputError(f"{NO_GRAMMAR} Remove `{names[0]}`, or the grammar.")
+    if regex:
+        with located("`vllm_structured_outputs_regex`"):
+            vocabulary_of(chat).check(regex_grammar(regex, vocabulary_of(chat).frame()))
 
 
 def _check_not_overwritten(models: list[str | None], args: NegotiationConfig) -> None:

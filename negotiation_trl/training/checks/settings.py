@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING
 
 from ...errors import InputError, check_choice, check_count, check_number
 from ...games.registry import make_game
+from ...players.manner import Manner
 
 if TYPE_CHECKING:
     from ..config import NegotiationConfig
 
 LOSS_TYPES = ["dapo", "turn", "grpo", "bnpo", "dr_grpo", "cispo", "sapo", "luspo", "vespo"]
 _REFUSED = {
-    "vllm_structured_outputs_regex": "a grammar would sample from another distribution than the one that is trained",
     "neftune_noise_alpha": "noise would train another distribution than the one that was sampled",
     "fsdp": "FSDP and FSDP2 are not supported, and DeepSpeed ZeRO-3 shards as much",
     "enable_jit_checkpoint": "SIGTERM saves a checkpoint anyway",
@@ -53,6 +53,7 @@ def check_settings(args: "NegotiationConfig") -> None:
         if getattr(args, name):
             raise InputError(f"`{name}` cannot be honoured: {reason}. Remove it.")
     make_game(args.game, rules=args.rules)  # both check themselves
+    Manner(regex=args.vllm_structured_outputs_regex).unless(args)
     for name in _SHARES:
         check_number(name, getattr(args, name), 0, 1)
     for name in _AMOUNTS:

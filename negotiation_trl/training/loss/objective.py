@@ -23,7 +23,7 @@ from .distillation import blended, divergence, reference_kl, reweighted
 from .heads import Head, blend
 from .inputs import Inputs, MicroBatch, loss_mask, narrowed, pack, unpack
 from .records import Experience, TeacherScores
-from .scoring import Episodes, PlainRows, Scores, TokenTree, score, token_counts
+from .scoring import Episodes, PlainRows, Scores, TokenTree, masks_of, score, token_counts
 
 Packing = PlainRows | TokenTree
 
@@ -55,6 +55,11 @@ class Objective:
     autocast: Callable[[], AbstractContextManager[object]]
     meter: StepMeter
     diagnostics: TeacherDiagnostics
+    has_grammar: bool = False
+
+    @property
+    def _masked_at(self) -> float | None:
+        return self.args.temperature if self.has_grammar else None
 
     def inputs_for(self, episodes: Sequence[Experience], groups: int) -> Inputs:
         """TRL's dict for this rank's share of a batch, with all that cannot wait for a micro-batch's forward pass."""
@@ -112,7 +117,7 @@ class Objective:
         packing = self._packing(self.policy, *self._views(batch, teaches=teacher is None))
         with self.autocast():
             support = teacher.support if teacher else self._top_k(batch)
-            scores = score(self.wrapped(), self.policy, batch.turns, packing, support)
+            scores = score(self.wrapped(), self.policy, batch.turns, packing, support, self._masked_at)
         if batch.sdpo_lambda < 1 and teacher is None:
             teacher = self._teach(batch, packing, scores.support)
         self.meter.add("entropy", scores.entropies.sum().item(), len(scores.entropies))
@@ -185,7 +190,7 @@ class Objective:
                 ids = ids if taught_support is None else torch.cat([ids, taught_support], 1)
                 parts = [(share, head, each.hidden) for share, each, head in results]
                 with self.autocast():
-                    mixed = blend(parts, ids, self.args.temperature)
+                    mixed, _ = blend(parts, ids, self.args.temperature, masks_of(turns))
                 logprobs, on_support = mixed[:, 0], None if support is None else mixed[:, 1:]
         return TeacherScores(logprobs.to(device), None if on_support is None else on_support.to(device), support, None)
 
@@ -214,7 +219,7 @@ class Objective:
         sharded = is_sharded(weights.model)
         with weights.in_use() as model, self.autocast(), nullcontext() if sharded else outside_zero3():
             packing = packing or self._packing(model, episodes)
-            scores = score(self.wrapped() if sharded else model, model, episodes, packing, support)
+            scores = score(self.wrapped() if sharded else model, model, episodes, packing, support, self._masked_at)
             return scores, Head.of(causal_lm(model))
 
 

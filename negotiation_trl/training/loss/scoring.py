@@ -15,7 +15,7 @@ from ...protocols import Tokens
 from ...tree.branches import Branches, tokens_per_pass
 from ...tree.nodes import Node, in_chunks
 from ..weights.frozen import causal_lm
-from .heads import Head
+from .heads import Head, Masks
 
 Episodes = Sequence[Sequence[Tokens]]
 # A trained token: its index among all of them, the row and the column that predict it, and its id.
@@ -72,7 +72,8 @@ class TokenTree:
         self._computed: set[Node] = set()
 
     def _insert(self, turn: Tokens) -> Node:
-        return self._root.insert(turn.context + turn.reply[:-1])  # the last id predicts nothing
+        last = max(turn.trained, default=0) if turn.masks else -1  # nothing that is trained follows from it on
+        return self._root.insert(turn.context + turn.reply[:last])
 
     def passes(self, episodes: Episodes, device: torch.device) -> Iterator[Pass]:
         wanted: dict[Node, list[tuple[int, int, int]]] = {}
@@ -113,28 +114,36 @@ def score(
     episodes: Episodes,
     packing: PlainRows | TokenTree,
     support: Tensor | int | None = None,
+    masked_at: float | None = None,
 ) -> Scores:
     """`inner` has TRL's fused head, and `model` is it or its wrapper for distributed training.
 
     `support` is further ids to score at each trained token, or how many of the model's own likeliest.
+    `masked_at` is the temperature of a run under a grammar, whose log-probs are among the tokens that it allowed.
     """
     device = next(causal_lm(inner).base_model.parameters()).device
     counts = token_counts(episodes)
     # With nothing to train, a rank must still make its forward and backward pass, or the others would wait for it.
     idle: Pass = ({"input_ids": torch.zeros(1, 2, dtype=torch.long, device=device), **packing.options}, [])
-    outputs, indices = [], []
+    outputs, indices, masks = [], [], masks_of(episodes)
     for inputs, targets in packing.passes(episodes, device) if any(counts) else [idle]:
         here = [target[0] for target in targets]
         ids = support
         if isinstance(support, Tensor):
             ids = (support[here] if here else support.new_zeros(1, support.size(1))).to(device)
-        values, aux_loss = _run(model, causal_lm(inner), inputs, targets or [(0, 0, 0, 0)], ids)
+        own = [masks[index] for index in here] or [None]
+        values, aux_loss = _run(model, causal_lm(inner), inputs, targets or [(0, 0, 0, 0)], ids, own, masked_at)
         outputs.append([each[: len(targets)] for each in values])
         indices += here
 
     order = torch.tensor(indices, dtype=torch.long, device=device).argsort()
     logprobs, entropies, hidden, *supported = (torch.cat(each)[order] for each in zip(*outputs, strict=True))
     return Scores(logprobs, entropies, aux_loss, hidden, *supported or (None, None))
+
+
+def masks_of(episodes: Episodes) -> Masks:
+    """For each trained token."""
+    return [turn.masks[at] if turn.masks else None for turns in episodes for turn in turns for at in turn.trained]
 
 
 def token_counts(episodes: Episodes) -> list[int]:
@@ -148,25 +157,37 @@ def _run(
     inputs: Mapping[str, Any],
     targets: list[Target],
     support: Tensor | int | None,
+    masks: Masks,
+    masked_at: float | None,
 ) -> tuple[list[Tensor], Tensor | None]:
     """A row for each target in: log-probs, entropies, hidden states and, with a support, its ids and log-probs."""
     _, rows, columns, labels = torch.tensor(targets, device=inputs["input_ids"].device).unbind(1)
     ids = labels.new_empty(len(labels), support) if isinstance(support, int) else support
-    hidden = []
+    hidden: list[Tensor] = []
+    masked: list[Tensor] = []
+    fused = slice(None if masked_at is None else 1)  # under a grammar, TRL's head has only to keep the ranks in step
 
     def keep_targets(module: Module, arguments: object, output: ModelOutput) -> ModelOutput:
-        output.last_hidden_state = output.last_hidden_state[rows, columns][None]  # (1, targets, hidden)
-        hidden.append(output.last_hidden_state[0].detach())
+        states = output.last_hidden_state[rows, columns]  # (targets, hidden)
+        hidden.append(states.detach())
         if isinstance(support, int) and ids is not None:  # filled in just before the head reads it
-            ids.copy_(Head.of(language_model).likeliest(hidden[0], support))
+            ids.copy_(Head.of(language_model).likeliest(hidden[0], support, masks))
+        if masked_at is not None:
+            scored = labels[:, None] if ids is None else torch.column_stack([labels, ids])
+            masked.extend(Head.of(language_model).masked(states, scored, masked_at, masks))
+        output.last_hidden_state = states[None, fused]
         return output
 
     # vLLM patches the classes of transformers that it serves. A model made later has this mark, and skips hooks.
     vars(language_model.base_model).pop("do_not_compile", None)
     # At a fork one position predicts several tokens, and on a CPU the fused head would score every position.
     with language_model.base_model.register_forward_hook(keep_targets):
-        also = {} if ids is None else {"score_ids": ids[None]}
-        output = model(**inputs, **also, shift_labels=labels[None], fused_lm_head=True)
+        also = {} if ids is None or masked_at is not None else {"score_ids": ids[None]}
+        output = model(**inputs, **also, shift_labels=labels[None, fused], fused_lm_head=True)
+    if masked:
+        logprobs, entropies = masked
+        drawn = logprobs[:, 0] + 0 * output.log_probs[0]  # the wrappers' hooks hang on the model's own output
+        return [drawn, entropies, hidden[0], *([] if ids is None else [ids, logprobs[:, 1:]])], output.aux_loss
     entropy = torch.zeros_like(output.log_probs) if output.entropy is None else output.entropy
     supported = [] if ids is None else [ids, output.score_log_probs[0]]
     return [output.log_probs[0], entropy[0], hidden[0], *supported], output.aux_loss

@@ -7,6 +7,7 @@ from functools import cache
 from itertools import accumulate
 
 from ...errors import InputError
+from ...games.environment import hear
 from ...players.local.chat import THINK_OPEN, ChatFormat
 from ...players.local.prompt_formats import GivenContext
 from ...protocols import Feedback, Message, Result, Tokens
@@ -16,6 +17,7 @@ from ..config import NegotiationConfig
 
 # Tokens kept free for feedback in the model's window. Its fixed parts have fewer characters than this.
 FEEDBACK_ROOM = 768
+Reads = Callable[[Sequence[Message]], Sequence[Message]]
 TEACHER_SETTINGS = [
     *["sdpo_clip", "feedback", "feedback_position", "teacher_model_kind", "teacher_update_rate"],
     *["distillation_mode", "distillation_topk", "distillation_alpha", "teacher_guard"],
@@ -49,10 +51,12 @@ def teacher_turns(
     window: int,
     rewrite: Callable[[str], object] | None = None,
     feedback: Feedback | None = None,
+    reads: Reads | None = None,
 ) -> tuple[list[Tokens], Feedback]:
     """The turns that have advice, and the feedback as it was used: what the window has no room for is cut.
 
     `feedback` takes the place of the environment's. `rewrite` is given its text, and returns the user's.
+    `reads` turns a conversation into what the policy would be shown.
     """
     feedback = feedback or episode.environment.feedback(group)
     if rewrite:
@@ -61,7 +65,7 @@ def teacher_turns(
             raise InputError(f"`feedback_func` returned a {type(text).__name__}. Return a string, which may be empty.")
         feedback = feedback if feedback.by_turn and text == feedback.text else Feedback(text)
     while True:
-        turns = _with_feedback(episode.policy.messages, feedback, chat, position)
+        turns = _with_feedback(episode.policy.messages, feedback, chat, position, reads)
         if all(len(turn.context) + len(turn.reply) <= window for turn in turns):
             return turns, feedback
         if feedback.has_demonstration:
@@ -81,11 +85,20 @@ def token_parts(turn: Tokens, chat: ChatFormat, parts_of: Callable[[str], Sequen
     return [parts[max(ends[index + 1] - 1, 0)] for index in turn.trained]
 
 
-def _with_feedback(messages: Sequence[Message], feedback: Feedback, chat: ChatFormat, position: str) -> list[Tokens]:
+def _with_feedback(
+    messages: Sequence[Message], feedback: Feedback, chat: ChatFormat, position: str, reads: Reads | None
+) -> list[Tokens]:
     turns = {index: message.tokens for index, message in enumerate(messages) if message.tokens}
     if isinstance(messages[0], GivenContext):  # where its later messages end is not known
         position = "opening"
-    context_at = cache(lambda index, text: chat.with_feedback(messages[:index], text))
+
+    @cache
+    def context_at(index: int, text: str) -> tuple[int, ...]:
+        if reads is None:
+            return chat.with_feedback(messages[:index], text)
+        hear(informed := list(messages[:index]), text)
+        return chat.context(reads(informed))
+
     advised = []
     for (index, turn), advice in zip(turns.items(), feedback.for_turns(len(turns)), strict=True):
         if advice:

@@ -1,7 +1,8 @@
 """The README of a trained model: the recipe that made it, and its results."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from pathlib import Path
 
@@ -9,10 +10,14 @@ import yaml
 from huggingface_hub import ModelCard, ModelCardData
 from transformers import PreTrainedModel
 
+from ...catalog.loading import Reading
 from ...files import library_versions, write_text
 from ...formats import EVAL_METRICS, Record
+from ...games.game import Game
+from ...games.grammar import Frame, reply_grammar
 from ...games.registry import make_game
 from ...games.rules import Rules
+from ...players.manner import LAST_TURN, Manner
 from ...terminal import markdown_table, say_once
 from ..config import NegotiationConfig
 from .headlines import held_out_table
@@ -106,14 +111,63 @@ def _use(base: str | None, record: Record, config: Record) -> str:
     ]
     if prompts:
         game = make_game(record.get("game"), rules=Rules(role=role, currency=config.get("currency") or "$"))
+        in_percent = record.get("offers_in") == "percent"
+        spelling = f"{game.spelling.partition(' ')[0]} 100%" if in_percent else game.spelling
         parts += [
             f"It plays the {role}, with `max_turns` {int(config.get('max_turns', 6))}. Begin with these as the system "
             "message, unless that is empty, and the first user message, with their placeholders filled in:",
             _fenced("yaml", yaml.safe_dump(prompts, allow_unicode=True, sort_keys=False)),
             "Give it each move of the other side as a user message: `Talk: ...`, and below it `Action: ...`. An offer "
-            f"begins like `{game.spelling}`. Only the talk and the action of its own replies are meant to be shown.",
+            f"begins like `{spelling}`. Only the talk and the action of its own replies are meant to be shown.",
+            *_game_settings(game, record),
         ]
+    if regex := record.get("regex"):
+        parts += ["It was trained under a regular expression, and needs it. In vLLM:"]
+        parts += [_in_vllm("regex", regex, config.get("max_completion_length"))]
     return "\n\n".join(parts)
+
+
+def _game_settings(game: Game, record: Record) -> Iterator[str]:
+    """How to give it its `Manner` with no help from this package."""
+    manner, role = Manner.of(record), game.rules.role
+    if manner.offers_in == "percent":
+        limit, way = ("budget", "up") if role == "buyer" else ("cost", "down")
+        yield (
+            f"It has never seen money (`offers_in: percent`). Write every amount that it reads, in the prompts too, as "
+            f"a whole percentage of its {limit}, rounded {way}, and any `$M` as `M%`. Its own `N%` is N hundredths of "
+            f"its {limit}. Round that, and show the other side no percentage, or you tell it the {limit}."
+        )
+    if manner.announce_last_turn:
+        yield f"Before its last turn, add the line `{LAST_TURN}` to the end of the user message."
+    if manner.legal_moves:
+        view = game.begin(game.load_all("demo", Reading())[0]).view(role)
+        grammar = reply_grammar(manner.legal(game, role, view), record["max_tokens"], Frame())
+        yield (
+            "It was trained under a grammar (`legal_moves`), and needs it. This one is for the first turn of a demo "
+            "scenario. At each turn, make `ACTION` list the offers that are within its limit and, if it may accept the "
+            "standing offer, `[DEAL]` as it would write that. In vLLM:"
+        )
+        yield _in_vllm("grammar", grammar, record["max_tokens"])
+    if manner.needs_a_game:
+        spec = {"name": "http://localhost:8000/v1", **manner.changed, "prompt": "prompts.yaml"}
+        spec |= {"max_tokens": record["max_tokens"]} if manner.legal_moves else {}
+        yield "Or leave all that to negotiation-trl. With the prompts above in a file, this player is the served model:"
+        yield _fenced("json", f"{json.dumps(spec)}\n")
+
+
+def _in_vllm(kind: str, text: str, max_tokens: int | None) -> str:
+    lines = "".join(f"    {line!r}\n" for line in text.splitlines(keepends=True))
+    code = f"""\
+from vllm import LLM, SamplingParams
+from vllm.sampling_params import StructuredOutputsParams
+
+{kind} = (\n{lines})
+llm = LLM(folder, structured_outputs_config={{"backend": "guidance"}})  # a whole model, as `export --merge` gives
+allowed = StructuredOutputsParams({kind}={kind})
+sampling = SamplingParams(max_tokens={max_tokens}, structured_outputs=allowed)
+reply = llm.chat(messages, sampling)[0].outputs[0].text
+"""
+    return _fenced("python", code)
 
 
 def _read(path: Path) -> str:

@@ -85,7 +85,7 @@ def _restored(stored: Record) -> Experience:
 
 
 def _stored_turn(turn: Tokens) -> tuple[object, ...]:
-    return turn.context, turn.reply, turn.logprobs
+    return turn.context, turn.reply, turn.logprobs, *[turn.masks] * bool(turn.masks)
 
 
 def _from_version_1(stored: Record, args: NegotiationConfig, pad_id: int) -> Inputs:

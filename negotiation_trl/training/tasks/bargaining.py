@@ -1,8 +1,9 @@
 """A game against a pool of opponents, as the trainer's task."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,16 @@ from ...formats import Record
 from ...games.catalogs import loaded_with
 from ...games.environment import GameEnvironment
 from ...games.game import Referee, Scenario
+from ...games.grammar import least_tokens
 from ...games.own_reward import OwnReward
 from ...games.registry import make_game
 from ...games.replies import PARTS, reply_parts
 from ...players.folders import ModelRecord, write_record
 from ...players.local.chat import ChatFormat
+from ...players.local.guide import vocabulary_of
 from ...players.local.player import FORCED_FINISH
-from ...players.preparing import notice_if_it_cannot_offer
+from ...players.manner import Manner
+from ...players.preparing import check_can_offer
 from ...players.runs import Run, without_defaults
 from ...protocols import Message, Player, Row
 from ..config import NegotiationConfig
@@ -48,8 +52,10 @@ class Bargaining(Task[Referee]):
         own_reward = OwnReward.of(args.game_reward)
         plain = make_game(args.game, rules=args.rules, oracle_feedback=args.feedback == "oracle", own_reward=own_reward)
         self.game = replace(plain, prompts=recorded.prompts_or(plain.prompts).changed(args.prompts))
+        self.manner = Manner.of(recorded.manner.unless(args).changed | self.manner.changed)
+        self.manner.check(self.game, args.role)
         # Prompts that the policy learned in a warm start mean nothing to another model.
-        self.pool = Pool(args, self.game, others_prompts=plain.prompts.changed(args.prompts))
+        self.pool = Pool(args, self.game, plain.prompts.changed(args.prompts), self.manner)
         self.coach = choose_coach(self.game, args)
         self._pooled = len(self.pool.opponents) > 1
         self._seen_before = recorded.run.trained_on
@@ -59,13 +65,26 @@ class Bargaining(Task[Referee]):
 
     def check(self, name: str, dataset: Dataset, chat: ChatFormat, max_context_length: int) -> None:
         with located(f"`{name}`"):
-            _, openings = self.read(dataset)
-        notice_if_it_cannot_offer("The model", chat, self.game)
+            scenarios, openings = self.read(dataset)
+        check_can_offer("The model", chat, self.game, self.manner)
+        if self.manner.legal_moves:
+            self._check_room_for_actions(scenarios, chat, chat.opens_thinking(chat.context(openings[0])))
         shortest = len(chat.context(min(openings, key=lambda messages: len(messages[-1].content))))
         if shortest > max_context_length:
             raise InputError(
                 f"The shortest opening of `{name}` has {shortest} tokens, but prompts are limited to "
                 f"{max_context_length}. Raise `max_context_length`, or use shorter `prompts`."
+            )
+
+    def _check_room_for_actions(self, scenarios: Sequence[Scenario], chat: ChatFormat, is_thinking: bool) -> None:
+        args, views = self._args, (self.game.begin(each).view(self._args.role) for each in scenarios)
+        longest = max((self.manner.legal(self.game, args.role, view) for view in views), key=lambda each: each.longest)
+        # To accept an offer takes a letter more than to make one.
+        least = least_tokens(longest, vocabulary_of(chat).frame(is_thinking=is_thinking)) + 1
+        if args.reasoning != "native" and args.reply_limit < least:
+            raise InputError(
+                f"Under `legal_moves` an action may take {least} tokens here, and `max_completion_length` is "
+                f"{args.reply_limit}. Raise it."
             )
 
     def read(self, dataset: Dataset) -> tuple[list[Scenario], list[list[Message]]]:
@@ -84,6 +103,7 @@ class Bargaining(Task[Referee]):
         counts = Counter(scenario.category for scenario in scenarios)
         self._categories = [category for category, _ in counts.most_common(MOST_CATEGORIES)]
         settings = {"reasoning": self._args.reasoning, "prompts": self.game.prompts.of(rules.role)}
+        settings |= self.manner.changed
         opponents = {str(number): each.identity() for number, each in enumerate(self.pool.opponents, 1)}
         return {
             "game": self.game.settings | settings,
@@ -94,9 +114,9 @@ class Bargaining(Task[Referee]):
     def fingerprint(self, dataset: Dataset) -> Record:
         return describe_scenarios([self.game.scenario(row) for row in dataset])
 
-    def note_imitated(self, episodes: Iterable[Referee]) -> None:
+    def note_imitated(self, identities: Iterable[str]) -> None:
         """What a warm start learns from is trained on too."""
-        self._trained_on |= {self.game.identity(each.scenario) for each in episodes}
+        self._trained_on |= {*identities}
 
     def held_out(self, rows: Sequence[Row]) -> Sequence[Row]:
         return [row for row in rows if self.game.identity(self.game.scenario(row)) not in self._trained_on]
@@ -104,6 +124,14 @@ class Bargaining(Task[Referee]):
     def load_opponents(self, frozen: FrozenWeights, chat: ChatFormat) -> None:
         for opponent in self.pool.opponents:
             opponent.load(frozen, chat)
+
+    def seat(self, policy: Player) -> Player:
+        return self.manner.seat(policy, self.game, self._args.role)
+
+    def reading(self, result: Referee) -> Callable[[Sequence[Message]], list[Message]] | None:
+        if not self.manner.needs_a_game:
+            return None
+        return partial(self.manner.as_read, game=self.game, role=self._args.role, view=result.view(self._args.role))
 
     def environment(self, row: Row, seeds: Seeds) -> GameEnvironment:
         scenario = self.game.scenario(row)
@@ -165,7 +193,8 @@ class Bargaining(Task[Referee]):
         reward, rules = self.game.own_reward, self.game.rules
         settings = rules.settings | without_defaults(self._source) | ({"game_reward": reward.path} if reward else {})
         run = Run("", settings, reward.digest if reward else None, " ".join(self._trained_on))
-        write_record(model_folder, replace(record, run=run), fitted)
+        limit = self._args.reply_limit if self.manner.legal_moves else None
+        write_record(model_folder, replace(record, manner=self.manner, max_tokens=limit, run=run), fitted)
 
     def state_dict(self) -> Record:
         coach = {"coach": self.coach.state_dict()} if self.coach else {}

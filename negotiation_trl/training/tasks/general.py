@@ -41,7 +41,7 @@ class GeneralTask(Task[Transcript]):
 
     def prepare(self, train_dataset: Rows) -> Record:
         game = {"task": self.describe()["task"], "max_turns": self._args.max_turns, "reasoning": self._args.reasoning}
-        return {"game": game, "catalog": self.fingerprint(train_dataset)}
+        return {"game": game | self.manner.changed, "catalog": self.fingerprint(train_dataset)}
 
     def fingerprint(self, dataset: Rows) -> Record:
         return fingerprint(dataset)

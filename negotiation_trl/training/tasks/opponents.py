@@ -11,6 +11,7 @@ from ...games.game import Game, Referee, Scenario
 from ...games.prompts import Prompts
 from ...games.rules import OTHER
 from ...players.local.chat import ChatFormat
+from ...players.manner import Manner
 from ...players.outages import WAITS
 from ...players.pool import Member
 from ...players.preparing import Side, prepare_player
@@ -29,13 +30,17 @@ ENTROPY_COEF = KL_COEF = 0.03  # they keep the selector from settling on one opp
 
 
 class Opponent:
-    def __init__(self, member: Member, args: NegotiationConfig, game: Game, others_prompts: Prompts) -> None:
-        """`game` has the policy's prompts, and `others_prompts` are for any other model."""
+    def __init__(
+        self, member: Member, args: NegotiationConfig, game: Game, others_prompts: Prompts, manner: Manner
+    ) -> None:
+        """`game` has the policy's prompts and `manner` is the policy's. `others_prompts` are for any other model."""
         self.member, spec, role = member, member.spec, OTHER[args.rules.role]
         limits = args.reply_limit, args.max_context_length
         decoding = args.token_tree, args.static_cache
         self._side = Side(role, OPPONENT_TEMPERATURE, *limits, args.reasoning, str(args.device), *decoding)
+        self._side = replace(self._side, policys_manner=manner)
         self._side.check(spec)
+        self._side.manner_of(spec).check(game, role)
         self._load: Callable[[], Player] | None
         with WAITS.connecting(resuming=bool(args.resume_from_checkpoint) and "dry_run" not in args._given):
             self._load, self._found = (None, {}) if spec.is_policy else prepare_player(spec, self._side, game)
@@ -49,7 +54,8 @@ class Opponent:
             self.player = self._load()
         else:
             weights = frozen.snapshots[spec.snapshot_every] if spec.kind == "snapshot" else frozen.initial
-            self.player = self._side.local_player(spec, weights, chat)
+            player = self._side.local_player(spec, weights, chat)
+            self.player = self._side.manner_of(spec).seat(player, self.game, self._side.role)
 
     @property
     def server(self) -> "RemotePlayer | None":
@@ -63,12 +69,12 @@ class Opponent:
 
 
 class Pool:
-    def __init__(self, args: NegotiationConfig, game: Game, others_prompts: Prompts) -> None:
+    def __init__(self, args: NegotiationConfig, game: Game, others_prompts: Prompts, manner: Manner) -> None:
         self._game = game
         self.opponents: list[Opponent] = []
         for member in args.pool:
             with located("`opponent`" + f" {member.label}" * (len(args.pool) > 1)):
-                self.opponents.append(Opponent(member, args, game, others_prompts))
+                self.opponents.append(Opponent(member, args, game, others_prompts, manner))
         self.labels = [member.label for member in args.pool]
         self._learns = args.opponent_selection == "learned"
         rates = args.selector_learning_rate, ENTROPY_COEF, KL_COEF

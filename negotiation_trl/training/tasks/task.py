@@ -12,9 +12,11 @@ from trl.chat_template_utils import get_training_chat_template
 
 from ...formats import Record
 from ...games.coach import Coach
+from ...players.folders import ModelRecord, write_record
 from ...players.local.chat import ChatFormat
 from ...players.local.player import END_THINKING
-from ...protocols import AsyncEnvironment, Player, Result, Row
+from ...players.manner import Manner
+from ...protocols import AsyncEnvironment, Message, Player, Result, Row
 from ...rollout.episodes import Episode
 from ...terminal import say_once
 from ..config import NegotiationConfig
@@ -73,6 +75,7 @@ class Task(ABC, Generic[R]):
     def __init__(self, args: NegotiationConfig) -> None:
         self._args = args
         self.coach: Coach | None = None
+        self.manner = Manner(regex=args.vllm_structured_outputs_regex)
 
     def chat_format(self, tokenizer: PreTrainedTokenizerBase) -> ChatFormat:
         build = partial(ChatFormat, tokenizer, self._args.chat_template_kwargs, self._args.reasoning == "native")
@@ -104,6 +107,14 @@ class Task(ABC, Generic[R]):
 
     def load_opponents(self, frozen: FrozenWeights, chat: ChatFormat) -> None:
         return
+
+    def seat(self, policy: Player) -> Player:
+        """The policy as its environments meet it."""
+        return policy
+
+    def reading(self, result: R) -> Callable[[Sequence[Message]], list[Message]] | None:
+        """What turns this episode's conversation into what the policy was shown, if that differs."""
+        return None
 
     def begin_batch(self) -> None:
         """The episodes that were played so far have been scored."""
@@ -156,7 +167,9 @@ class Task(ABC, Generic[R]):
     def describe(self) -> Record: ...
 
     def save(self, model_folder: Path) -> None:
-        return
+        if self.manner.regex:  # a model that learned under a grammar needs it wherever it plays
+            asked = {"reasoning": self._args.reasoning, "chat_template_kwargs": self._args.chat_template_kwargs}
+            write_record(model_folder, ModelRecord(**asked, manner=self.manner))
 
     @abstractmethod
     def state_dict(self) -> Record: ...

@@ -59,12 +59,20 @@ class Engine:
             self._requests.clear()
 
 
+def structured(grammar: str) -> Any:
+    from vllm.sampling_params import StructuredOutputsParams
+
+    return StructuredOutputsParams(grammar=grammar)
+
+
 def _parameters(draft: Draft, settings: Record, stop_ids: Collection[int]) -> Any:
     from vllm.sampling_params import RequestOutputKind, SamplingParams
 
     # Unless told otherwise, vLLM would have stop tokens of its own, decode each reply, and report it at each step.
     defaults = {"ignore_eos": True, "detokenize": False, "seed": draft.stream.getrandbits(31)}
     own = {"max_tokens": draft.limit - len(draft.ids), "stop_token_ids": sorted(stop_ids), "logprobs": 0, "n": 1}
+    if draft.guide:
+        own["structured_outputs"] = structured(draft.guide.grammar)
     return SamplingParams(**defaults | settings | own, output_kind=RequestOutputKind.FINAL_ONLY)
 
 

@@ -58,6 +58,8 @@ class Serving:
             return
         start, sleeps = vllm_generation.LLM, self._args.vllm_enable_sleep_mode
         options: Record = {"enable_prefix_caching": True, "revision": self._revision, "enable_sleep_mode": sleeps}
+        if self._setup.task.manner.has_grammar:
+            options["structured_outputs_config"] = {"backend": "guidance"}
         if self._is_image_text:
             options["language_model_only"] = True
         if self._shares and (lora := self._setup.copies.peft_config):
@@ -75,7 +77,7 @@ class Serving:
         if self._renames:
             send_under_checkpoint_names(generation)
         if not self._setup.copies.has_own_engine:
-            self.sampler = BackendSampler(WholeWeights(generation))
+            self.sampler = BackendSampler(WholeWeights(generation), _settings_of(generation))
             return
         engine, window = Engine(generation.llm, self._shares), self._length or context_window(self._setup.config)
         weights: WholeWeights | Adapter = WholeWeights(generation)

@@ -1,5 +1,8 @@
 """A proposal with one plain meaning is read, and one with two is not."""
 
+import itertools
+import re
+
 import pytest
 from agendas import CAMP, CONTRACT, bargain
 from hypothesis import given, settings
@@ -7,7 +10,8 @@ from hypothesis import strategies as st
 
 from negotiation_trl.errors import InputError
 from negotiation_trl.games.multi_issue.game import MultiIssueGame
-from negotiation_trl.games.multi_issue.moves import read_reply
+from negotiation_trl.games.multi_issue.moves import legal_actions, proposal, read_reply
+from negotiation_trl.games.multi_issue.scenarios.agenda import Issue
 from negotiation_trl.games.multi_issue.scenarios.rows import from_row
 
 GAME = MultiIssueGame()
@@ -208,3 +212,14 @@ def test_a_persons_words_are_read(text, action):
 def test_a_person_is_told_what_to_write_instead(text, cause):
     with pytest.raises(InputError, match=cause):
         GAME.read_person(text, bargain())
+
+
+def test_the_legal_actions_are_every_deal_and_accepting_once_there_is_one():
+    issues = (Issue("c++ books", units=11), Issue("start", options=("8:30", "9.50 (flex)", "1/2")))
+    legal, deals = legal_actions(issues, may_accept=False), list(itertools.product(range(12), range(3)))
+    for action in (str(proposal(issues, "seller", deal)) for deal in deals):
+        assert re.fullmatch(legal.regex, action)
+        assert len(action) <= legal.longest
+    for action in ["[DEAL]", "[PROPOSE] c++ books=12, start=8:30", "[PROPOSE] c++ books=1, start=9x50 (flex)"]:
+        assert not re.fullmatch(legal.regex, action)
+    assert re.fullmatch(legal_actions(issues, may_accept=True).regex, "[DEAL]")

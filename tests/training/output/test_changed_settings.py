@@ -33,7 +33,8 @@ REFUSED = {
 REFUSED_IN_MID_BATCH = {"loss_type": "turn", "beta": 0.1, "temperature": 0.5, "distillation_mode": "reweight"}
 REFUSED_IN_MID_BATCH |= {"entropy_coef": 0.1, "use_adaptive_entropy": True, "top_entropy_quantile": 0.5}
 # The checkpoint's identity holds them too, but a test would need another catalogue, pool, reference or launcher.
-IN_THE_IDENTITY = "game show_price_history opponent_selection sync_ref_model deepspeed model_init_kwargs"
+IN_THE_IDENTITY = """game show_price_history opponent_selection sync_ref_model deepspeed model_init_kwargs
+    legal_moves offers_in announce_last_turn vllm_structured_outputs_regex"""
 # The checkpoint holds their old values, which the trainer replaces. The tests below show each.
 REAPPLIED = """learning_rate weight_decay adam_beta1 adam_beta2 adam_epsilon warmup_steps lr_scheduler_kwargs max_steps
     lr_scheduler_type num_train_epochs max_grad_norm logging_steps eval_steps save_steps"""
@@ -56,7 +57,7 @@ READ_AFRESH = """output_dir average_tokens_across_devices label_smoothing_factor
     trust_remote_code router_aux_loss_coef disable_dropout cast_lm_head_to_fp32 num_generations_eval
     ds3_gather_for_generation pad_to_multiple_of top_p top_k min_p generation_kwargs chat_template_kwargs
     repetition_penalty cache_implementation use_vllm vllm_mode vllm_model_impl vllm_enable_sleep_mode
-    vllm_structured_outputs_regex vllm_server_base_url vllm_server_host vllm_server_port vllm_server_timeout
+    vllm_server_base_url vllm_server_host vllm_server_port vllm_server_timeout
     vllm_group_port vllm_gpu_memory_utilization vllm_max_model_length vllm_tensor_parallel_size epsilon delta
     epsilon_high sapo_temperature_neg sapo_temperature_pos vespo_k_pos vespo_lambda_pos vespo_k_neg vespo_lambda_neg
     importance_sampling_level reward_weights multi_objective_aggregation scale_rewards mask_truncated_completions

@@ -1,0 +1,95 @@
+"""`legal_moves`, `offers_in` and `announce_last_turn`: settings that belong to a model wherever it plays."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from ..errors import InputError, check_choice
+from ..formats import Record
+from ..games.game import Game, in_percentages
+from ..games.rules import Role
+from ..protocols import Message, Pattern, Player, Reply, Request
+
+UNITS = ["money", "percent"]
+SETTINGS = ["legal_moves", "offers_in", "announce_last_turn"]  # of a run and of a player spec, None unless given
+LAST_TURN = "Last turn."
+
+
+@dataclass(frozen=True)
+class Manner:
+    legal_moves: bool = False
+    offers_in: str = "money"
+    announce_last_turn: bool = False
+    regex: str | None = None  # that every reply matches
+
+    def __post_init__(self) -> None:
+        for name in ("legal_moves", "announce_last_turn"):
+            if not isinstance(value := getattr(self, name), bool):
+                raise InputError(f"`{name}` is {value!r}; it must be true or false.")
+        check_choice("offers_in", self.offers_in, UNITS)
+        if self.legal_moves and self.regex:
+            raise InputError("`legal_moves` and `vllm_structured_outputs_regex` would each set the grammar. Keep one.")
+
+    @classmethod
+    def of(cls, stored: Record) -> "Manner":
+        return cls(**{name: stored[name] for name in asdict(cls()) if stored.get(name) is not None})
+
+    def unless(self, given: object) -> "Manner":
+        """With those of the `SETTINGS` that a config or a spec has set."""
+        return replace(self, **{name: value for name in SETTINGS if (value := getattr(given, name)) is not None})
+
+    @property
+    def changed(self) -> Record:
+        """Only these are stored, so that records from before these settings still match."""
+        return {name: value for name, value in asdict(self).items() if value != getattr(Manner, name)}
+
+    @property
+    def has_grammar(self) -> bool:
+        return self.legal_moves or bool(self.regex)
+
+    @property
+    def needs_a_game(self) -> bool:
+        return bool(self.changed.keys() & {*SETTINGS})
+
+    def check(self, game: Game, role: Role) -> None:
+        if self.offers_in == "percent":
+            game.in_percent(role, None)
+
+    def legal(self, game: Game, role: Role, view: object) -> Pattern:
+        return game.legal(role, view) if self.offers_in == "money" else game.in_percent(role, view).legal()
+
+    def as_read(self, messages: Sequence[Message], game: Game, role: Role, view: Any) -> list[Message]:
+        """A side's conversation as the model is shown it."""
+        shown = in_percentages(messages, game.in_percent(role, view)) if self.offers_in == "percent" else list(messages)
+        replies = [at for at, message in enumerate(shown) if message.role == "assistant"]
+        before = view.max_turns - 1
+        at = replies[before] - 1 if len(replies) > before else len(shown) - 1
+        if self.announce_last_turn and len(replies) >= before and shown[at].role == "user":
+            shown[at] = replace(shown[at], content=f"{shown[at].content}\n{LAST_TURN}")
+        return shown
+
+    def seat(self, player: Player, game: Game, role: Role) -> Player:
+        """The player as the game meets it."""
+        return _Seated(player, self, game, role) if self.needs_a_game else player
+
+
+@dataclass(frozen=True)
+class _Seated:
+    player: Player
+    manner: Manner
+    game: Game
+    role: Role
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.player, name)
+
+    async def reply(self, request: Request) -> Reply:
+        if self.manner.legal_moves:
+            request = replace(request, legal=self.manner.legal(self.game, self.role, request.view))
+        messages = self.manner.as_read(request.messages, self.game, self.role, request.view)
+        reply = await self.player.reply(replace(request, messages=tuple(messages)))
+        if self.manner.offers_in == "money":
+            return reply
+        return replace(
+            reply, text=self.game.in_percent(self.role, request.view).in_money(reply.text), written=reply.text
+        )
