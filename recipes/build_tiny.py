@@ -31,7 +31,7 @@ from negotiation_trl.games.price.scripts.lessons import feedback_lesson, lesson_
 from negotiation_trl.games.price.scripts.seller import TEMPERAMENTS, ScriptedSeller, tidy_price
 from negotiation_trl.games.prompts import PERSONAS
 from negotiation_trl.games.rules import Role, Rules
-from negotiation_trl.job.supervised import encode_lesson, teach
+from negotiation_trl.job.supervised import Example, encode_lesson, length_of, teach
 from negotiation_trl.players.folders import ModelRecord, write_record
 from negotiation_trl.players.local.chat import ChatFormat
 from negotiation_trl.protocols import Player, Reply, Request
@@ -198,14 +198,14 @@ class Muon(torch.optim.AdamW):
         return super().step(closure)
 
 
-def in_batches(examples: list[dict[str, list[int]]], steps: int) -> Iterator[dict[str, list[int]]]:
+def in_batches(examples: list[Example], steps: int) -> Iterator[Example]:
     """Random batches, each sorted by length so that its micro-batches need little padding."""
     rng = random.Random(0)
-    order: list[dict[str, list[int]]] = []
+    order: list[Example] = []
     while len(order) < steps * BATCH:
         order += rng.sample(examples, len(examples))
     for start in range(0, steps * BATCH, BATCH):
-        yield from sorted(order[start : start + BATCH], key=lambda example: len(example["input_ids"]))
+        yield from sorted(order[start : start + BATCH], key=length_of)
 
 
 def llama_config(tokenizer: PreTrainedTokenizerFast, **sizes: Any) -> LlamaConfig:
@@ -218,8 +218,8 @@ def pretrain(model: LlamaForCausalLM, chat: ChatFormat, lessons: list[Lesson], f
     """Carries on from a checkpoint in `folder`, if there is one."""
     teach(
         model,
-        chat,
-        in_batches([encode_lesson(lesson, chat) for lesson in lessons], steps),
+        list(in_batches([encode_lesson(lesson, chat) for lesson in lessons], steps)),
+        token_tree=False,
         optimizer=Muon(model, lr=5e-3),
         resume=any(folder.glob("checkpoint-*")),
         output_dir=str(folder),

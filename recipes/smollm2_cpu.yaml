@@ -1,28 +1,36 @@
-# A pretrained model as buyer and frozen seller on the public catalogue, sized for two CPU cores.
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 catalog: amazon
-validation_size: 32
-prompts: brief
-max_turns: 3
+validation_size: 64
+opponent: scripted
+max_turns: 4
+legal_moves: true
+offers_in: percent
+announce_last_turn: true
+prompts:
+  buyer_system: You are the buyer. Pay little.
+  buyer_opening: "List price: {list_price}. Budget: {budget}. Turns: {max_turns}."
+max_completion_length: 24
 
-# Untaught, this model writes no readable action.
-warm_start_steps: 130
-warm_start_batch_size: 2
-warm_start_learning_rate: 3.0e-4
+use_peft: true
+lora_r: 16
+lora_alpha: 32
+lora_target_modules: [q_proj, v_proj, down_proj]
 
-max_steps: 6
-num_generations: 4
-per_device_train_batch_size: 4
-gradient_accumulation_steps: 4 # 4 products a step
-max_completion_length: 40
-temperature: 0.7
-learning_rate: 5.0e-6
+warm_start_steps: 20
+warm_start_batch_size: 6
+warm_start_learning_rate: 1.5e-3
+warm_start_deadline: true
+
+max_steps: 16
+num_generations: 8
+per_device_train_batch_size: 16
+gradient_accumulation_steps: 2
+learning_rate: 3.0e-4
+adam_beta1: 0.6
 lr_scheduler_type: constant
+scale_rewards: none
+sdpo_lambda: 1.0
+sdpo_lambda_final: 1.0
 
-teacher_model_kind: base
-feedback_position: opening
-sdpo_lambda_final: 0.9
-
-num_generations_eval: 2
-per_device_eval_batch_size: 32
-save_strategy: "no"
+num_generations_eval: 1
+per_device_eval_batch_size: 64

@@ -1,7 +1,6 @@
 """What a recipe does around RL: every check and the warm start before it, and the results after."""
 
 import gc
-import time
 from pathlib import Path
 
 from accelerate import PartialState
@@ -24,9 +23,10 @@ from ..training.tasks.datasets import Rows, first_row
 from ..training.trainer import NegotiationTrainer
 from .dry_run import dry_run
 from .inputs import KEYS, Functions
+from .lessons import warm_start_examples
 from .printing import summary
 from .recipe import Recipe
-from .warm_start import take_warm_start, warm_start_examples
+from .warm_start import UNFINISHED, WarmStart
 
 
 def prepare(
@@ -45,8 +45,14 @@ def prepare(
         if auto.is_auto(args) and auto.has_finished(args):
             PartialState().print(f"The run in {args.output_dir} has finished, so there is nothing to do.")
             raise SystemExit(0)
+        if str(args.resume_from_checkpoint).lower() == "true" and _stopped_in_warm_start(RunFolder(args.output_dir)):
+            args.resume_from_checkpoint = "auto"
         auto.settle(args)
         return _prepare(recipe, args, train_dataset, eval_dataset, functions)
+
+
+def _stopped_in_warm_start(folder: RunFolder) -> bool:
+    return not folder.latest() and any((folder.path / name).is_dir() for name in (UNFINISHED, WARM_START))
 
 
 def _prepare(
@@ -73,26 +79,27 @@ def _prepare(
         return model, args
 
     setup = preflight(model, args, train_dataset, eval_dataset, None, get_peft_config(recipe.model), sources)
-    examples = warm_start_examples(recipe, args, setup, train_dataset) if to_teach else []
+    examples = warm_start_examples(recipe.config, args, setup, train_dataset) if to_teach else []
     if recipe.config.dry_run:
         notice_idle_teacher(args, functions.feedback_func is not None)
         PartialState().print(dry_run(recipe, args, setup, [train_dataset, eval_dataset]))
         raise SystemExit(0)
     lock.take(args)
+    teaching = WarmStart(recipe, args, setup, examples, warmed)
+    is_taught = all(gather_object([to_teach and auto.is_auto(args) and teaching.is_done]))
     if args.should_save:
         folder.clear()
-        if Path(model) != warmed:
+        if is_taught:
+            teaching.describe(warmed)
+        elif Path(model) != warmed:
             ownership.remove(ownership.saved_model(warmed), warmed)
             for path in ownership.saved_model(Path(model)) if to_bring else []:  # so that this folder can be resumed
                 ownership.link(path, warmed / path.relative_to(model))
-    began = time.monotonic()
-    if to_teach:
-        take_warm_start(recipe, args, setup, examples, warmed)
+    if to_teach and not is_taught:
+        teaching.take()
         gc.collect()  # the supervised trainer's model and optimizer
     PartialState().wait_for_everyone()
-    args = _after_warm_start(recipe, args, overwrite=False)
-    args._spent = time.monotonic() - began
-    return str(warmed), args
+    return str(warmed), _after_warm_start(recipe, args, overwrite=False)
 
 
 def _warm_start_of(checkpoint: Path) -> Path:

@@ -46,7 +46,9 @@ class RecipeConfig:
     environment: str | None = setting(None, "The dotted path of what makes an `Environment` from a row and a seed.")
     feedback_func: str | None = setting(None, "The dotted path of a function that writes the teacher's feedback.")
     warm_start_steps: int = setting(0, "Supervised steps before RL.")
-    warm_start_episodes: str | None = setting(None, "An episode log to imitate. Default: scripted episodes.")
+    warm_start_episodes: str | None = setting(
+        None, "An episode log or dialogues to imitate. Default: scripted episodes."
+    )
     warm_start_deadline: bool = setting(False, "The scripted buyer settles on the last turn, and may stall until then.")
     warm_start_learning_rate: float = setting(1e-5, "The warm start's peak learning rate.")
     warm_start_batch_size: int = setting(8, "Conversations on each device in one warm-start step.")

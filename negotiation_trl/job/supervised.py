@@ -1,56 +1,87 @@
-"""Supervised steps before RL, without which a small model cannot play at all."""
+"""Supervised steps on conversations. A batch goes through the token tree, and only replies reach the output head."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
-from datasets import Dataset
+import torch
+from peft import PeftConfig, get_peft_model
+from torch import Tensor
+from torch.nn import Module
 from torch.optim import Optimizer
-from transformers import PreTrainedModel
-from trl import SFTConfig, SFTTrainer
+from transformers import PreTrainedModel, Trainer, TrainerCallback, TrainingArguments
+from trl.trainer.utils import add_fused_lm_head
 
 from ..games.game import Lesson
 from ..players.local.chat import THINK_CLOSE, ChatFormat
 from ..protocols import Message, Tokens
+from ..training.loss.scoring import PlainRows, TokenTree, score
+from ..training.weights.frozen import causal_lm
+from ..training.weights.sharding import is_sharded
+from ..tree.layers import enable_tree
 
-IGNORED = -100
-Example = dict[str, list[int]]  # `input_ids` and `labels`
-
-
-class _Trainer(SFTTrainer):
-    def _send_telemetry(self) -> None:
-        """TRL would report each trainer to the Hub."""
+Example = list[Tokens]  # the replies of one conversation that are taught
 
 
 def encode_lesson(lesson: Lesson, chat: ChatFormat) -> Example:
-    """The ids that a rollout would build for this conversation, with labels on the replies alone."""
+    """The ids that a rollout would build for this conversation."""
     history: list[Message] = []
-    ids: tuple[int, ...] = ()
-    labels: list[int] = []
-    for index, message in enumerate(lesson.messages, 1):
+    for message in lesson.messages:
         if message.role == "assistant":
             context = chat.context(history)
             if chat.opens_thinking(context):  # a lesson has no thinking to teach
                 context += chat.encode_markup(f"\n{THINK_CLOSE}\n\n")
             reply = chat.encode_reply(message.content)
-            taught = index == len(lesson.messages) or not lesson.last_reply_only
-            labels += [IGNORED] * (len(context) - len(labels)) + [id_ if taught else IGNORED for id_ in reply]
-            ids = context + reply
-            message = Message("assistant", message.content, Tokens(context, reply, ()))
+            message = replace(message, tokens=Tokens(context, reply, (0.0,) * len(reply)))
         history.append(message)
-    return {"input_ids": list(ids), "labels": labels}
+    replies = [message.tokens for message in history if message.tokens]
+    return replies[-1:] if lesson.last_reply_only else replies
+
+
+def length_of(example: Example) -> int:
+    return len(example[-1].context) + len(example[-1].reply)
+
+
+class _Trainer(Trainer):
+    examples: Sequence[Example]
+    token_tree: bool
+
+    def compute_loss(self, model: Module, inputs: dict[str, Tensor], *args: Any, **kwargs: Any) -> Tensor:
+        """The mean over the taught tokens of all ranks."""
+        batch = [self.examples[index] for index in inputs["index"].tolist()]
+        shares = self.token_tree and enable_tree(self.model)
+        packing = TokenTree(batch, one_pass=is_sharded(self.model)) if shares else PlainRows()
+        with self.accelerator.autocast():
+            logprobs = score(model, self.model, batch, packing).logprobs
+        tokens = self.accelerator.reduce(logprobs.new_tensor(len(logprobs)), "sum") / self.args.world_size
+        return -logprobs.sum() / tokens
 
 
 def teach(
     model: PreTrainedModel,
-    chat: ChatFormat,
-    examples: Iterable[Example],
-    resume: bool = False,
+    examples: Sequence[Example],
+    *,
+    peft_config: PeftConfig | None = None,
+    prepare: Callable[[PreTrainedModel], object] = id,
+    token_tree: bool = True,
+    resume: str | bool | None = None,
     optimizer: Optimizer | None = None,
-    **settings: object,
-) -> None:
-    """Train `model` in place on encoded lessons. `settings` are `SFTConfig`'s."""
-    args = SFTConfig(max_length=None, dataset_kwargs={"skip_prepare_dataset": True}, **settings)
-    dataset = Dataset.from_list(list(examples))
+    callbacks: Sequence[TrainerCallback] = (),
+    **settings: Any,
+) -> PreTrainedModel:
+    """Returns the trained model. `prepare` sees it once it has any adapter, and `settings` are `TrainingArguments`."""
+    args = TrainingArguments(remove_unused_columns=False, **settings)
+    add_fused_lm_head(causal_lm(model))
+    model = get_peft_model(model, peft_config) if peft_config else model
+    prepare(model)
     trainer = _Trainer(
-        model, args, train_dataset=dataset, processing_class=chat.tokenizer, optimizers=(optimizer, None)
+        model,
+        args,
+        data_collator=lambda indices: {"index": torch.tensor(indices)},
+        train_dataset=range(len(examples)),
+        callbacks=list(callbacks),
+        optimizers=(optimizer, None),
     )
+    trainer.examples, trainer.token_tree, trainer.model_accepts_loss_kwargs = examples, token_tree, False
     trainer.train(resume_from_checkpoint=resume)
+    return model

@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers
 from accelerate.commands.config import load_config_from_file
-from models import image_text_checkpoint, local_player, weights_of
+from models import byte_tokenizer, image_text_checkpoint, local_player, random_model, weights_of
 from support import CASES, LAMP, ROOT, lines, negotiate, play_out
 
 from negotiation_trl import NegotiationConfig
@@ -14,7 +14,7 @@ from negotiation_trl.errors import InputError
 from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.price.scripts.lessons import lesson_from
 from negotiation_trl.job.recipe import parse_recipe
-from negotiation_trl.job.supervised import IGNORED, encode_lesson
+from negotiation_trl.job.supervised import encode_lesson
 from negotiation_trl.players.folders import TINY, read_record
 from negotiation_trl.players.local.loading import load_weights
 
@@ -88,6 +88,10 @@ def test_every_shipped_recipe_runs_a_step_on_a_small_model(recipe, tmp_path, cap
     sizes += " --generation_batch_size 8" * ("generation_batch_size" in path.read_text())
     model = image_text_checkpoint(tmp_path / "qwen") if "Qwen3.5" in parsed.model.model_name_or_path else "tiny"
     servers = ""
+    if parsed.training_args().legal_moves:  # tiny has no percentages, and an action needs its tokens
+        random_model().save_pretrained(model := tmp_path / "bytes")
+        byte_tokenizer().save_pretrained(model)
+        sizes += " --max_completion_length 24"
     if parsed.training_args().use_vllm:
         buyer, seller = request.getfixturevalue("engine"), request.getfixturevalue("server")
         model, servers = "tiny", f"--vllm_server_base_url {buyer.url} --opponent {seller.url}"
@@ -128,8 +132,7 @@ def test_a_lesson_has_the_ids_of_a_rollout_and_labels_on_the_replies_alone():
     game, buyer = PriceGame(prompts=read_record("tiny").prompts), local_player(temperature=0)
     episode = play_out(buyer, local_player(temperature=0), [LAMP], game)[0]
     example = encode_lesson(lesson_from(episode.environment.result, "buyer", game), buyer.chat)
-    assert example["input_ids"] == list(episode.turns[-1].context + episode.turns[-1].reply)
-    assert [id_ for id_ in example["labels"] if id_ != IGNORED] == [id_ for turn in episode.turns for id_ in turn.reply]
+    assert [(each.context, each.reply) for each in example] == [(each.context, each.reply) for each in episode.turns]
 
 
 def test_invalid_replies_are_not_taught():

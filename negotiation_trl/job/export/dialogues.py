@@ -18,7 +18,7 @@ from ...terminal import say_once
 from .folder import new_folder
 
 _SPLITS = {"train": EPISODES, "test": EVAL_EPISODES}  # `load_dataset` knows a file by these names
-_LABELS = ["outcome", "step", "group"]
+_LABELS = ["outcome", "step", "group", "role", "scenario"]
 _BROKEN = [outcome.value for outcome in SLIPS]  # by the scored side
 _BATCH = 1000  # rows
 
@@ -64,6 +64,8 @@ def _rows(log: Path, prompts: Record | None, keep_broken: bool) -> Iterator[Reco
                     prompted[episode.game] = replace(game, prompts=game.prompts.changed(prompts))
                 game = replace(prompted[episode.game], rules=episode.rules, persona=record.get("persona") or "neutral")
                 messages, about = [each.as_dict() for each in game.dialogue(episode)], record | game.verdict(episode)
+                # For a warm start, after which the scenario is no longer held out.
+                about |= {"role": episode.rules.role, "scenario": game.identity(episode.scenario)}
         while messages and messages[-1]["role"] != "assistant":
             messages.pop()
         if about.get("outcome") in _BROKEN and not keep_broken:

@@ -73,7 +73,7 @@ class Checkpointer:
         checkpoint = self.folder.checkpoint(wanted) if wanted else None
         if checkpoint or self.trainer.state.global_step or not self._claimed:
             self._claim(checkpoint)
-        self._step_began, self._saved_at = None, time.monotonic() - self.trainer.args._spent
+        self._step_began, self._saved_at = None, time.monotonic()
         self.order.resumed = checkpoints.read_seal(checkpoint).get("position") if checkpoint else None
         return checkpoint
 
