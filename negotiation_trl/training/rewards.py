@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from statistics import fmean
@@ -25,8 +25,17 @@ from .loss.advantages import group_advantages, nan_std, tied_groups, total_rewar
 from .rollouts import Batch
 from .tasks.task import Finished, Task
 
-Logged = tuple[int, list[float]]  # how many episodes one rank scored at once, and the values logged meanwhile
 _THE_TRAINERS = ("loss", "kl", "entropy", "grad_norm", "learning_rate", "epoch", "step", "num_tokens")
+
+
+@dataclass(frozen=True)
+class Logged:
+    """What `log_metric` was given under one name, while one rank scored one batch."""
+
+    name: str
+    function: int | None  # which one gave it, where that matters
+    values: list[float]
+    episodes: int
 
 
 @dataclass(frozen=True)
@@ -38,7 +47,7 @@ class Scored:
     weights: Tensor  # (functions,)
     names: Sequence[str]  # of the functions
     group_size: int
-    logged: Sequence[tuple[str, Logged]] = ()  # by `log_metric`, with their names
+    logged: Sequence[Logged] = ()
     held_out: Sequence[tuple[Completion, ToolUse]] = ()  # one for each episode
 
     @staticmethod
@@ -79,8 +88,8 @@ class Scored:
     def logged_beside(self, taken: Collection[str]) -> dict[str, list[Logged]]:
         """By name. One that is `taken` would be averaged with another figure."""
         by_name = defaultdict(list)
-        for name, logged in self.logged:
-            if name in taken or name in _THE_TRAINERS:
+        for logged in self.logged:
+            if (name := logged.name) in taken or name in _THE_TRAINERS:
                 say_once(
                     f"`{name}` is one of the trainer's metrics, so a reward function's is logged as `logged/{name}`."
                 )
@@ -95,9 +104,14 @@ class Scored:
 
 
 def _mean(logged: Sequence[Logged]) -> float:
-    """A function that logs as often in every batch speaks of the batch. Otherwise each value is one episode's."""
-    of_batches = len({len(values) for _, values in logged}) == 1
-    pairs = [(value, size if of_batches else 1) for size, values in logged for value in values if not math.isnan(value)]
+    """A function that logs once in a batch speaks of all its episodes. Otherwise each value is one episode's."""
+    by_episode = {each.function for each in logged if len(each.values) > 1}
+    pairs = [
+        (value, 1 if each.function in by_episode else each.episodes)
+        for each in logged
+        for value in each.values
+        if not math.isnan(value)
+    ]
     return fmean(*zip(*pairs, strict=True)) if pairs else math.nan
 
 
@@ -124,9 +138,9 @@ class Rewards:
         if trainer.environment_factories:
             trainer.environments = [each.instance for each in shown]
         trainer.reward_func_names = _distinct(trainer.reward_func_names)
-        functions = trainer.reward_funcs
-        if batch.counted < len(episodes):
-            functions = [_for_the_first(batch.counted, function) for function in functions]
+        functions, values = trainer.reward_funcs, defaultdict[tuple[str, int | None], list[float]](list)
+        if batch.dataset is not None:
+            functions = [_held_out(each, at, batch.counted, values) for at, each in enumerate(functions)]
         with changed(trainer, reward_funcs=functions):
             rewards = trainer._calculate_rewards(inputs, *texts, [list(each.ids) for each in shown])
         rewards[gather_object([result.reward is None for result in results])] = torch.nan
@@ -140,7 +154,8 @@ class Rewards:
             record |= task.grade(result, total if math.isfinite(total) else None)
             turns = [*zip(episode.step_rewards, (len(turn.reply) for turn in episode.turns), strict=True)]
             finished.append(Finished(index, result, record, turns))
-        logged = [(name, (batch.counted, [*map(float, values)])) for name, values in trainer._pending_metrics.items()]
+        values |= {(name, None): some for name, some in trainer._pending_metrics.items()}
+        logged = [Logged(*source, [*map(float, some)], batch.counted) for source, some in values.items()]
         trainer._pending_metrics.clear()
         held_out = [(Completion.of(each), task.tool_use([each])) for each in episodes if batch.dataset is not None]
         finished, logged, held_out = map(gather_object, (finished, logged, held_out))
@@ -184,11 +199,14 @@ def _distinct(names: Sequence[str]) -> list[str]:
     return distinct
 
 
-def _for_the_first(episodes: int, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Hides the episodes that only fill a batch, of which the function would log too."""
+def _held_out(
+    function: Callable[..., Any], at: int, episodes: int, logged: Mapping[tuple[str, int | None], list[float]]
+) -> Callable[..., Any]:
+    """Keeps what the function logs apart from the others', and hides the episodes that only fill a batch."""
 
     def call(given: dict[str, Any]) -> Any:
-        return function(**{key: each[:episodes] if isinstance(each, list) else each for key, each in given.items()})
+        shown = {key: each[:episodes] if isinstance(each, list) else each for key, each in given.items()}
+        return function(**shown | {"log_metric": lambda name, value: logged[name, at].append(value)})
 
     def plain(**given: Any) -> list[Any]:
         return [*(call(given) if episodes else []), *[0.0] * len(given["prompts"][episodes:])]

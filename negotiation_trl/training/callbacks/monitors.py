@@ -117,8 +117,8 @@ class Monitors:
         replies = {f"replies/{name}": value for name, value in signs.items()}
         own = metrics | task.mix(scored.episodes) | replies | scored.metrics
         self.meter.note(own, scored.counts)
-        for name, values in scored.logged_beside(own).items():  # training's batches are of one size
-            self._trainer._metrics["train"][name] += [value for _, some in values for value in some]
+        for name, logged in scored.logged_beside(own).items():  # training's batches are of one size
+            self._trainer._metrics["train"][name] += [value for each in logged for value in each.values]
 
     def _alert(self, level: str, signal: str, message: str) -> None:
         args, step = self._trainer.args, self._trainer.state.global_step
