@@ -4,6 +4,8 @@ import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from trl.trainer.utils import redact_secrets
+
 from ..protocols import Row
 from ..rollout.episodes import Episode
 from .callbacks.gap_samples import sampled_indices, spell
@@ -85,7 +87,12 @@ class ExperienceBuilder:
         parts = [part for turn in plain.trained_turns for part in token_parts(turn, chat, self.setup.task.parts_of)]
         sample = None
         if sampled:
-            sample = {"step": record["step"], "group": record["group"], "index": index, "feedback": feedback.text}
+            sample = {
+                "step": record["step"],
+                "group": record["group"],
+                "index": index,
+                "feedback": redact_secrets(feedback.text),
+            }
             sample |= {"advantages": plain.advantages, "tokens": [spell(turn, chat) for turn in plain.turns]}
         return Hindsight(turns, weights, record["group"], record["reward"], parts, sample)
 

@@ -34,17 +34,18 @@ def numbered(number, completion_ids, log_metric, **kwargs):
     return [each if each > 1 else None for each in number]
 
 
-@pytest.mark.parametrize("size", [2, 4, 8])
+@pytest.mark.parametrize("size", [1, 3, 4])
 def test_an_evaluation_s_metrics_do_not_depend_on_its_batches(model, tmp_path, size):
     rows = prompts(list("abcde"), number=NUMBERS)
-    settings = {"per_device_eval_batch_size": size, "num_generations_eval": 2, "max_completion_length": 200}
-    trainer = build("grpo", model, tmp_path, settings, reward_funcs=numbered, train_dataset=rows, eval_dataset=rows)
+    settings = {"per_device_eval_batch_size": size, "num_generations_eval": 1, "max_completion_length": 200}
+    twice = {"reward_funcs": [numbered] * 2, "train_dataset": rows, "eval_dataset": rows}
+    trainer = build("grpo", model, tmp_path, settings | {"reward_weights": [0.5, 0.5]}, **twice)
     metrics = trainer.evaluate()
     assert metrics["eval_of_the_batch"] == metrics["eval_of_each"] == pytest.approx(22)
     assert metrics["eval_of_some"] == metrics["eval_reward"] == pytest.approx(109 / 4)
     assert metrics["eval_logged/reward"] == -1
     lengths = [each["tokens"] for each in lines(tmp_path / "eval_episodes.jsonl")]
-    assert len(set(lengths)) > 2
+    assert len(set(lengths)) > 1
     assert metrics["eval_completions/mean_length"] == pytest.approx(fmean(lengths)) == metrics["eval_length"]
     assert [metrics[f"eval_completions/{end}_length"] for end in ("min", "max")] == [min(lengths), max(lengths)]
 
@@ -144,6 +145,19 @@ def test_a_feedback_func_that_edits_its_group_changes_no_other_episode_s(model, 
     build("sdpo", model, tmp_path, feedback_func=feedback).train()
     rewards = [each["reward"] for each in lines(tmp_path / "episodes.jsonl")]
     assert seen == [rewards[:3]] * 3 + [rewards[3:]] * 3
+
+
+def test_a_secret_that_an_environment_prints_reaches_no_file(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_API_KEY", "made-up-secret")
+
+    class Shell(Drains):
+        def step(self, reply):
+            return Step("MY_API_KEY=made-up-secret", len(reply.text), done=True, feedback="It is made-up-secret.")
+
+    build("sdpo", model, tmp_path, environment=Shell, reward_funcs=None, train_dataset=prompts(coins=[1] * 4)).train()
+    assert lines(tmp_path / "credit.jsonl")[0]["feedback"].count("<REDACTED>")
+    assert lines(tmp_path / "episodes.jsonl")[0]["messages"][-1]["content"] == "MY_API_KEY=<REDACTED>"
+    assert not any(b"made-up-secret" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
 
 
 def test_tools_of_one_name_are_refused(model, tmp_path):

@@ -2,17 +2,25 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from statistics import fmean
 from typing import Any
+
+from datasets import Dataset
+from trl.trainer.utils import redact_secrets
 
 from ...environments.hosted import HostedEnvironment, MakeEnvironment, check_maker
 from ...environments.transcript import Transcript
 from ...errors import InputError, located
 from ...formats import Record
+from ...functions import digest_of, path_of
+from ...games.catalogs import loaded_with
 from ...games.replies import reply_parts
 from ...hosting import run
+from ...players.folders import ModelRecord, write_record
 from ...players.local.chat import ChatFormat
 from ...players.outages import WAITS
+from ...players.runs import Run, row_identity, without_defaults
 from ...protocols import Interruption, Row, Step, as_messages
 from ..config import GAME_SETTINGS, NegotiationConfig
 from .datasets import Rows, fingerprint, first_row
@@ -56,7 +64,10 @@ class GeneralTask(Task[Transcript]):
         return {"reward": result.reward, "outcome": result.outcome}
 
     def record(self, result: Transcript, **extras: object) -> Record:
-        return result.record(**extras)
+        return redact_secrets(result.record(**extras))  # a model with a shell may print the trainer's environment
+
+    def as_text(self, result: Transcript) -> str:
+        return redact_secrets(str(result))
 
     def metrics(self, played: Sequence[Finished[Transcript]], groups: int) -> dict[str, float | None]:
         outcomes = [each.result.outcome for each in played]
@@ -85,10 +96,24 @@ class GeneralTask(Task[Transcript]):
 class OwnEnvironment(GeneralTask):
     purpose = "in an environment"
 
-    def __init__(self, args: NegotiationConfig, make: MakeEnvironment) -> None:
+    def __init__(
+        self, args: NegotiationConfig, make: MakeEnvironment, seen_before: frozenset[str] = frozenset()
+    ) -> None:
         super().__init__(args)
         check_maker(make)
-        self._make = make
+        self._make, self._seen_before, self._run = make, seen_before, Run()
+
+    def prepare(self, train_dataset: Rows) -> Record:
+        given, source = self._args._given, without_defaults(loaded_with(train_dataset))
+        settings = {"environment": given.get("environment") or path_of(self._make), "max_turns": self._args.max_turns}
+        settings |= source if source.get("catalog") in ("demo", "amazon") else {}  # `eval` reads a file as plain rows
+        settings |= {"catalog": given["dataset_name"]} if "dataset_name" in given else {}
+        rows = map(row_identity, train_dataset.with_format(None) if isinstance(train_dataset, Dataset) else [])
+        self._run = Run("", settings, digest_of(self._make), " ".join({*rows, *self._seen_before}))
+        return super().prepare(train_dataset)
+
+    def save(self, model_folder: Path) -> None:
+        write_record(model_folder, ModelRecord(run=self._run))
 
     def check(self, name: str, dataset: Rows, chat: ChatFormat, max_context_length: int) -> None:
         """Opens and closes one episode."""
