@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from .terminal import say_once
 
 MEGABYTE = 1_000_000
 YAML_MEGABYTES, JSON_MEGABYTES, LOG_MEGABYTES = 1, 1000, 4000
+_LONGEST_LINE = 100 * MEGABYTE  # that is read by itself
 MOST_YAML_VALUES = 100_000  # with its aliases spelled out
 _TEXT, _NULL, _MERGE = (f"tag:yaml.org,2002:{name}" for name in ("str", "null", "merge"))
 
@@ -40,7 +42,11 @@ def check_size(path: Path, size: int, megabytes: int) -> None:
 def read_text(path: Path, megabytes: int) -> str:
     """From UTF-8, Windows-1252, or UTF-16 with its byte-order mark. Every line ends in a line feed."""
     with opened(path, megabytes) as file:
-        data = file.read(os.fstat(file.fileno()).st_size or megabytes * MEGABYTE + 1)  # a pipe has no size
+        return _rest_of(file, path, megabytes)
+
+
+def _rest_of(file: BinaryIO, path: Path, megabytes: int, begun: bytes = b"") -> str:
+    data = begun + file.read(os.fstat(file.fileno()).st_size or megabytes * MEGABYTE + 1)  # a pipe has no size
     check_size(path, len(data), megabytes)
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
     text, encoding = decoded.unicode_markup, str(decoded.original_encoding)
@@ -85,28 +91,39 @@ def read_json(path: Path) -> Any:
 
 def read_json_lines(path: Path) -> Iterator[tuple[str, Any]]:
     """Each line's place, for error messages, and its value. Other tools may have indented them, or made them a list."""
-    for place, value in json_values(_without_cut_line(read_text(path, LOG_MEGABYTES), path), path):
+    for place, value in _streamed(path):
         if isinstance(value, list):
             yield from ((f"{place}, entry {number}", each) for number, each in enumerate(value, 1))
         else:
             yield place, value
 
 
-def _without_cut_line(text: str, path: Path) -> str:
-    """A kill may leave half a record at the end of a log that this package wrote."""
-    earlier, _, last = text.rpartition("\n")
-    if text.startswith('{"format_version"') and earlier.endswith("}") and last.startswith("{"):
-        try:
-            json.JSONDecoder().raw_decode(last)
-        except (ValueError, RecursionError):
-            say_once(f"The last line of {path} was cut short, and is left out.")
-            return earlier
-    return text
+def _streamed(path: Path) -> Iterator[tuple[str, Any]]:
+    """A line at a time, for as long as each is a value in UTF-8. Whatever follows is read whole."""
+    with opened(path, LOG_MEGABYTES) as file:
+        number, is_ours = 0, False
+        while line := file.readline(_LONGEST_LINE):
+            number += 1
+            if line.isspace():
+                continue
+            try:
+                value = _JSON.decode(line.removeprefix(BOM_UTF8).decode())
+            except (ValueError, RecursionError):
+                break
+            is_ours = is_ours or b'{"format_version"' in line[:20]
+            yield f"{path}, line {number}", value
+        rest = _rest_of(file, path, LOG_MEGABYTES, begun=line) if line else ""
+    try:
+        yield from json_values(rest, path, line=number)
+    except InputError:
+        if not (is_ours and rest.startswith("{") and "\n" not in rest):
+            raise
+        say_once(f"The last line of {path} was cut short, and is left out.")  # as a kill leaves it
 
 
-def json_values(text: str, path: Path, decoder: json.JSONDecoder = _JSON) -> Iterator[tuple[str, Any]]:
+def json_values(text: str, path: Path, decoder: json.JSONDecoder = _JSON, line: int = 1) -> Iterator[tuple[str, Any]]:
     """Those that follow one another in the text, each with the line on which it begins."""
-    line, counted, end = 1, 0, 0
+    counted, end = 0, 0
     while found := _NOT_SPACE.search(text, end):
         line, counted = line + text.count("\n", counted, found.start()), found.start()
         with located(place := f"{path}, line {line}"), _as_json():

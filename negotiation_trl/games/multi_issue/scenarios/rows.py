@@ -11,6 +11,7 @@ from ....files import whole
 from ...rules import OTHER, Role
 from ..moves import read_reply
 from .agenda import PLACES, Agenda, Interests, Issue, Worth, terms_of
+from .frontier import has_more_totals
 
 KEYS = ["issues", "no_deal", "title", "description", "codename", "category"]
 MOST_ISSUES, MOST_CHOICES, MOST_NAME_CHARS, MOST_POINTS = 20, 200, 100, 1e9
@@ -118,14 +119,13 @@ def _no_deal(given: object) -> dict[Role, float]:
 
 @lru_cache(maxsize=4096)
 def _interests(role: Role, worth: Worth, no_deal: float) -> Interests:
-    interests, totals = Interests(worth, no_deal), {0.0}
+    interests = Interests(worth, no_deal)
     if interests.most <= no_deal:
         raise InputError(
             f"no deal pays the {role} {no_deal:g}, and its best deal only {interests.most:g}. Lower `no_deal`."
         )
-    for each in worth:
-        if len(totals := {round(so_far + points, PLACES) for so_far in totals for points in {*each}}) > MOST_TOTALS:
-            raise InputError(f"the {role}'s points add up in over {MOST_TOTALS:,} ways. Use rounder numbers.")
+    if has_more_totals(worth, MOST_TOTALS):
+        raise InputError(f"the {role}'s points add up in over {MOST_TOTALS:,} ways. Use rounder numbers.")
     return interests
 
 
