@@ -14,7 +14,6 @@ import yaml
 from bs4 import UnicodeDammit
 
 from .errors import InputError, located
-from .protocols import well_formed
 from .terminal import say_once
 
 MEGABYTE = 1_000_000
@@ -137,7 +136,8 @@ class _Loader(yaml.SafeLoader):
     labels: Container[str] = ()  # keys whose values are text, whatever they look like
 
     def construct_scalar(self, node: Any) -> str:
-        return well_formed(super().construct_scalar(node))  # PyYAML leaves an escaped emoji in two halves
+        """Joins the two halves of an escaped emoji, which PyYAML leaves apart."""
+        return super().construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node, seen = super().compose_mapping_node(anchor), set()
@@ -197,10 +197,6 @@ def read_as_typed(path: Path) -> Iterator[tuple[str, Any]]:
         yield str(path), _read_yaml(path, _AsTyped)
     else:
         yield from json_values(read_text(path, JSON_MEGABYTES), path, _JSON_AS_TYPED)
-
-
-def read_yaml(path: Path) -> Any:
-    return _read_yaml(path, _Loader)
 
 
 def _read_yaml(path: Path, loader: type[_Loader]) -> Any:
