@@ -44,7 +44,7 @@ class Squaring:
 def test_a_player_is_measured_on_the_rows(rows, tmp_path):
     result = evaluate(Squaring(), environment=Doubling, catalog=rows, output_dir=tmp_path, episodes=2)
     reward = result["metrics"]["reward"]
-    assert reward["low"] < reward["mean"] == pytest.approx(2 / 6) != reward["high"]
+    assert reward == {"mean": pytest.approx(2 / 6), "low": None, "high": None}  # six rows are too few
     assert result["outcomes"] == {"wrong": 8, "right": 4}
     assert [each["messages"][1]["content"] for each in lines(tmp_path / "episodes.jsonl")[::2]] == [*"0149", "16", "25"]
     assert (tmp_path / "report.html").exists()

@@ -75,7 +75,7 @@ def choose_task(
         if getattr(args, name):
             raise InputError(f"`{name}` cannot be honoured: {reason}. Remove it.")
     if environment is not None:
-        return lambda _: OwnEnvironment(args, environment), []
+        return lambda recorded: OwnEnvironment(args, environment, recorded.run.trained_on), []
     if not isinstance(dataset, Dataset):
         raise InputError(
             "`train_dataset` has no `prompt` column, so it is taken for products, and those cannot be an "
