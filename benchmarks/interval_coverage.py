@@ -51,11 +51,11 @@ def coverage(kind: str, arm: Array, baseline: Array | None, truth: float) -> tup
     """From (seeds, products, trials): the share that were not wrong, the share given, and their median width."""
     names = [str(trial) for trial in range(arm.shape[2])]  # a metric for each trial
     shares, ranges = names if kind in SHARES else [], dict.fromkeys(names if kind in REWARDS else [], GAME_REWARDS)
-    arms = [
-        [Tally(names, seed, np.ones_like(seed), (), shares, ranges) for seed in each]
-        for each in (arm, [] if baseline is None else baseline)
-    ]
-    found = intervals_over_seeds(*arms).values()
+
+    def tallies(seeds: Array) -> list[Tally]:
+        return [Tally(names, seed, np.ones_like(seed), (), shares, ranges) for seed in seeds]
+
+    found = intervals_over_seeds(tallies(arm), [] if baseline is None else tallies(baseline)).values()
     low, high = (np.array([each[end] for each in found], dtype=float) for end in ("low", "high"))
     wrong, widths = (truth < low) | (truth > high), (high - low)[~np.isnan(low)]
     return 1 - wrong.mean(), len(widths) / len(names), float(np.median(widths)) if len(widths) else np.nan
