@@ -68,7 +68,7 @@ def _opponents(task: Bargaining, train_dataset: Dataset) -> Iterator[list[str]]:
         if each.server:
             from .first_turn import first_turn  # OpenAI's client is slow to import
 
-            yield from first_turn(each.server, each.game, each.game.scenario(train_dataset[0]))
+            yield from first_turn(each.server, each.game, each.game.scenario(train_dataset[0]), each.manner)
 
 
 def _memory(

@@ -6,6 +6,7 @@ from ..errors import InputError
 from ..games.environment import GameEnvironment
 from ..games.game import Game, Scenario
 from ..games.rules import OTHER
+from ..players.manner import Manner
 from ..players.remote import RemotePlayer
 from ..protocols import Conversation, Interruption, Reply, Request
 from ..rollout.episodes import Episode, play
@@ -25,10 +26,10 @@ class _Once:
         return self.given
 
 
-def first_turn(server: RemotePlayer, game: Game, scenario: Scenario) -> list[list[str]]:
+def first_turn(server: RemotePlayer, game: Game, scenario: Scenario, manner: Manner) -> list[list[str]]:
     """Rows for the dry run's table. A script takes the policy's side."""
     once, role = _Once(server), game.rules.role
-    environment = GameEnvironment(replace(game, own_reward=None), scenario, once, seed=0)
+    environment = GameEnvironment(replace(game, own_reward=None), scenario, manner.seat(once, game, OTHER[role]), seed=0)
     play([Episode(environment, Conversation(game.script("scripted", role), seed=0))])
     if not once.given:
         return []

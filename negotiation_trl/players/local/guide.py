@@ -156,8 +156,8 @@ class Allowed:
             ids = np.unique(np.concatenate([allowed_ids(mask) for mask in distinct]))
         barred = np.ones((len(distinct), size if ids is None else len(ids)), bool)
         for row, mask in zip(barred, distinct, strict=True):
-            own = slice(None) if mask is None else allowed_ids(mask)
-            row[own if ids is None else ids.searchsorted(own)] = False  # type: ignore[call-overload]
+            own = np.arange(size) if mask is None else allowed_ids(mask)
+            row[own if ids is None else ids.searchsorted(own)] = False
         rows = torch.tensor([distinct[mask] for mask in masks], device=device)
         return cls(None if ids is None else torch.from_numpy(ids).to(device), torch.from_numpy(barred).to(device)[rows])
 

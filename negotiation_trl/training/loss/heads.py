@@ -83,6 +83,7 @@ class _Masked(torch.autograd.Function):
         with head_gathered(head.weight, head.bias), torch.enable_grad():
             inputs = zip([*ctx.saved_tensors, head.weight, head.bias], ctx.needs_input_grad, strict=False)
             hidden, weight, bias = leaves = [x if x is None else x.detach().requires_grad_(on) for x, on in inputs]
+            assert hidden is not None
             parts = [(1.0, replace(head, weight=weight, bias=bias), hidden)]
             for rows, allowed in _chunks(masks, head, ids.device):
                 with ctx.autocast:

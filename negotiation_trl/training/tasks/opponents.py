@@ -40,7 +40,8 @@ class Opponent:
         self._side = Side(role, OPPONENT_TEMPERATURE, *limits, args.reasoning, str(args.device), *decoding)
         self._side = replace(self._side, policys_manner=manner)
         self._side.check(spec)
-        self._side.manner_of(spec).check(game, role)
+        self.manner = self._side.manner_of(spec)
+        self.manner.check(game, role)
         self._load: Callable[[], Player] | None
         with WAITS.connecting(resuming=bool(args.resume_from_checkpoint) and "dry_run" not in args._given):
             self._load, self._found = (None, {}) if spec.is_policy else prepare_player(spec, self._side, game)
@@ -55,7 +56,7 @@ class Opponent:
         else:
             weights = frozen.snapshots[spec.snapshot_every] if spec.kind == "snapshot" else frozen.initial
             player = self._side.local_player(spec, weights, chat)
-            self.player = self._side.manner_of(spec).seat(player, self.game, self._side.role)
+            self.player = self.manner.seat(player, self.game, self._side.role)
 
     @property
     def server(self) -> "RemotePlayer | None":
