@@ -98,13 +98,14 @@ class Reply:
         text: The whole reply, with any thinking.
         truncated: Whether it was cut off at its token limit.
         token_count: How many tokens it took, if the player knows.
+        written: What a model wrote under `offers_in: percent`. `text` is then its talk and its action in money.
     """
 
     text: str
     truncated: bool = False
     token_count: int | None = None
     tokens: Tokens | None = None
-    written: str | None = None  # what the model wrote, if `text` was converted from that
+    written: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "text", well_formed(self.text))
@@ -119,13 +120,14 @@ class Request:
         seed: A seed that is fixed for this side of the episode.
         draw: How many replies this side was asked for before, discarded ones included.
         view: What the messages say, as data, so that a scripted player need not parse them.
+        legal: For a model under `legal_moves`, the actions that it may take.
     """
 
     messages: tuple[Message, ...]
     seed: int
     draw: int
     view: Any = None
-    legal: Pattern | None = None  # under `legal_moves`, the actions to choose from
+    legal: Pattern | None = None
 
 
 class Interruption(Exception):

@@ -1,14 +1,11 @@
-"""What users wrote against a release, and what they stored with it, keeps working."""
+"""What users stored with a release opens in every later one."""
 
 import json
-import runpy
 import shutil
-import sys
 
 import pytest
 from peft import LoraConfig
 from support import ROOT, lines
-from surface import surface
 
 from negotiation_trl import evaluate, load_catalog
 from negotiation_trl.cli import main
@@ -16,24 +13,6 @@ from negotiation_trl.players.folders import TINY
 from negotiation_trl.report.page import Report
 
 DATA = ROOT / "tests" / "data"
-PROMISED = (DATA / "public_surface.txt").read_text().splitlines()
-
-
-def is_kept(line, now):
-    """What was required may have become optional, and what had a few choices may take any text."""
-    if line.endswith(" required"):
-        return any(f"{each} ".startswith(line.removesuffix("required")) for each in now)
-    return line in now or (line.startswith("choice eval --persona ") and f"persona {line.split()[-1]}" in now)
-
-
-def test_nothing_that_was_public_is_gone_or_changed():
-    now = surface()
-    assert [line for line in PROMISED if not is_kept(line, now)] == [], "Users rely on these. Bring them back."
-
-
-def test_nothing_becomes_public_unnoticed():
-    new = sorted({*surface()} - {*PROMISED})
-    assert new == [], "Add these to public_surface.txt, if they are optional and are to be kept for good."
 
 
 @pytest.fixture
@@ -54,16 +33,6 @@ def test_a_checkpoint_resumes_as_its_run_would_have_gone_on_and_logs_all_that_it
         old, *_, new = lines(stored / "run" / f"{name}.jsonl")
         assert new.keys() >= old.keys()
     assert "reader" not in lines(stored / "run" / "episodes.jsonl")[-1]  # and so it is the first
-
-
-def test_users_copies_of_the_released_recipe_scripts_run(tmp_path, monkeypatch):
-    small = "--rounds 1 --max_steps 1 --gradient_accumulation_steps 1 --per_device_train_batch_size 8 --max_turns 1"
-    small += f" --validation_size 1 --num_generations_eval 1 --output_dir {tmp_path}"
-    monkeypatch.syspath_prepend(DATA / "released_recipes")  # alternate.py imports sdpo.py
-    monkeypatch.setattr("sys.argv", ["alternate.py", *small.split()])
-    runpy.run_path(str(DATA / "released_recipes" / "alternate.py"), run_name="__main__")
-    assert sys.modules.pop("sdpo").__file__ == str(DATA / "released_recipes" / "sdpo.py")
-    assert sorted(path.parent.name for path in tmp_path.glob("*/model.safetensors")) == ["1-buyer", "1-seller"]
 
 
 @pytest.mark.parametrize("log", ["run/episodes", "run/eval_episodes", "evaluation/episodes", "unfinished/episodes"])

@@ -1,20 +1,23 @@
 """The manual and the docstrings: their commands and examples run, they leave nothing out, and their links work."""
 
+import argparse
 import inspect
 import re
 import shutil
 import sys
 from contextlib import ExitStack
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
 from manual import BLOCK, NOT_RUN, PAGES, Reader, blocks, command_lines, reason_not_to_run
 from support import ROOT, lines
-from surface import commands, own_settings
 
 import negotiation_trl
+from negotiation_trl import cli
 from negotiation_trl.games.price.referee import View
 from negotiation_trl.interactive.negotiator import Answer
+from negotiation_trl.job.recipe import RecipeConfig
 from negotiation_trl.players.folders import TINY
 
 IN_AN_EMPTY_FOLDER = ["README", "getting-started"]  # the other pages may need a clone
@@ -23,6 +26,16 @@ RUNS_WITH_VARIED_REWARDS = {"environments": "digits", "players": "ten-percent"}
 SOURCES = [".py", ".yaml", ".sbatch", ".html", ".js"]
 PUBLIC = {name: getattr(negotiation_trl, name) for name in negotiation_trl.__all__} | {"Answer": Answer, "View": View}
 WITHOUT_AN_EXAMPLE = ["Answer", "Message", "Reply", "Request", "Step", "Unavailable", "View"]  # the others' show them
+
+
+def commands():
+    return next(action for action in cli._parser()._actions if isinstance(action, argparse._SubParsersAction)).choices
+
+
+def own_settings():
+    """TRL answers for the rest."""
+    configs = negotiation_trl.NegotiationConfig, RecipeConfig
+    return [each.name for kind in configs for each in fields(kind) if each.name in kind.__annotations__]
 
 
 def text_of(page):

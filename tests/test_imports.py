@@ -30,8 +30,7 @@ DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 HOMES = dict.fromkeys(["trl", "accelerate"], frozenset({"training", "job"}))
 HOMES |= dict.fromkeys(["torch", "transformers", "peft"], frozenset({"training", "job", "players", "tree"}))
 PACKAGE = ROOT / "negotiation_trl"
-FORWARDING = [PACKAGE / "training" / f"{name}.py" for name in ("launch", "progress", "recipe")]  # for users' scripts
-FILES = [path for path in sorted(PACKAGE.rglob("*.py")) if path not in [PACKAGE / "__init__.py", *FORWARDING]]
+FILES = [path for path in sorted(PACKAGE.rglob("*.py")) if path != PACKAGE / "__init__.py"]
 
 
 def imports(path):

@@ -17,19 +17,19 @@ MOVED_ON = (
 
 
 class _Games:
-    """A request that names the `position` that it saw is refused in any other. One that names none is not checked."""
+    """A move names the `position` that it was made in, and is refused in any other."""
 
     def __init__(self, games: PersonsGames) -> None:
         self._games, self._lock = games, Lock()
         self._game_id = token_hex(8)  # and not a count, which a server that is started again would repeat
 
-    def route(self, move: Callable[[object], Record | None]) -> Callable[[object], str]:
+    def route(self, move: Callable[[object], Record | None] | None) -> Callable[[object], str]:
         def answer(body: object) -> str:
             with self._lock:
                 seen = body.get("position") if isinstance(body, dict) else None
                 try:
-                    is_stale = seen not in (None, self._state()["position"])
-                    news = {"slip": MOVED_ON, "stale": True} if is_stale else move(body)
+                    is_stale = move and seen != self._state()["position"]
+                    news = {"slip": MOVED_ON, "stale": True} if is_stale else move(body) if move else None
                 except InputError as slip:  # a part of the game, and no failure of the request
                     news = {"slip": str(slip)}
                 return json.dumps(self._state() | (news or {}))
@@ -59,7 +59,7 @@ def game_routes(games: PersonsGames) -> Routes:
     scripts = [*([chart_library()] if games.has_frontier else []), script("dom", "charts", "deals", "game")]
     return {
         ("GET", "/"): lambda _: render("game.html", scripts),
-        ("POST", "/state"): served.route(lambda _: None),
+        ("POST", "/state"): served.route(None),
         ("POST", "/say"): served.route(served.say),
         ("POST", "/new"): served.route(served.begin),
     }

@@ -6,6 +6,7 @@ from typing import Generic
 
 from ..games.environment import hear
 from ..games.game import E, Game, S
+from ..games.offers.discretion import is_only_talk
 from ..games.replies import talk_and_action
 from ..games.rules import OTHER
 from ..hosting import run
@@ -38,8 +39,11 @@ class House(Generic[S, E]):
             except ContextFull:
                 return LEAVE
             if said := None if reply.truncated else self._game.fit_to_say(reply.text, episode):
+                talk, action = talk_and_action(said)
+                if reply.written and not is_only_talk(talk, reply.written):  # its thought is in that alone
+                    talk, said = "", f"Action: {action}"
                 # Where its talk was withheld, it must not believe that it was heard.
-                side.keep(reply if talk_and_action(said)[0] else Reply(said))
+                side.keep(reply if talk or not talk_and_action(reply.written or reply.text)[0] else Reply(said))
                 return said
         side.keep(Reply(DECLINE))
         return DECLINE

@@ -29,7 +29,9 @@ class _Once:
 def first_turn(server: RemotePlayer, game: Game, scenario: Scenario, manner: Manner) -> list[list[str]]:
     """Rows for the dry run's table. A script takes the policy's side."""
     once, role = _Once(server), game.rules.role
-    environment = GameEnvironment(replace(game, own_reward=None), scenario, manner.seat(once, game, OTHER[role]), seed=0)
+    environment = GameEnvironment(
+        replace(game, own_reward=None), scenario, manner.seat(once, game, OTHER[role]), seed=0
+    )
     play([Episode(environment, Conversation(game.script("scripted", role), seed=0))])
     if not once.given:
         return []

@@ -15,9 +15,6 @@ from ..training.loss.teacher import check_feedback_func
 from ..training.tasks.datasets import Rows, first_row
 from .recipe import Recipe, RecipeConfig
 
-# The keys that only a script which calls `load_functions` acts on.
-KEYS = ["dataset_name", "reward_funcs", "reward_model_name_or_path", "environment", "feedback_func"]
-
 
 @dataclass(frozen=True)
 class Functions:

@@ -22,7 +22,7 @@ from ..training.tasks.choice import Sources, kind_of_task
 from ..training.tasks.datasets import Rows, first_row
 from ..training.trainer import NegotiationTrainer
 from .dry_run import dry_run
-from .inputs import KEYS, Functions
+from .inputs import Functions
 from .lessons import warm_start_examples
 from .printing import summary
 from .recipe import Recipe
@@ -30,12 +30,9 @@ from .warm_start import UNFINISHED, WarmStart
 
 
 def prepare(
-    recipe: Recipe, train_dataset: Rows, eval_dataset: Rows | None, functions: Functions | None = None
+    recipe: Recipe, train_dataset: Rows, eval_dataset: Rows | None, functions: Functions
 ) -> tuple[str, NegotiationConfig]:
     """Return the model that RL starts from, and the trainer's config. A dry run prints its findings and exits."""
-    if functions is None and (unused := [key for key in KEYS if getattr(recipe.config, key)]):
-        raise InputError(f"This script does not read `{unused[0]}`. Remove that, or run `negotiation-trl train`.")
-    functions = functions or Functions()
     args = recipe.training_args()
     args._in_recipe = True
     # A folder that is not there yet is locked once there is something to write.

@@ -12,6 +12,7 @@ RENAMED = {
     "use_liger_loss": "use_liger_kernel",
     "wandb_log_unique_prompts": "log_unique_prompts",
     "vllm_max_model_len": "vllm_max_model_length",
+    "vllm_guided_decoding_regex": "vllm_structured_outputs_regex",
     "dataset_config_name": "dataset_config",
     "dataset_configs": "dataset_config",
 }
@@ -29,7 +30,6 @@ ADVICE = {
     "logging_dir": "Write `env: {TENSORBOARD_LOGGING_DIR: FOLDER}`.",
     "push_to_hub_organization": "Write `hub_model_id: ORGANIZATION/NAME`.",
     "gradient_checkpointing_use_reentrant": "Write `gradient_checkpointing_kwargs: {use_reentrant: true}`.",
-    "vllm_guided_decoding_regex": "Structured outputs are not supported. Remove it.",
     **{
         name: f"It is a server's setting. Write `opponent: {{name: URL, {name}: N}}`."
         for name in ("max_requests", "max_total_tokens", "outage_timeout")

@@ -22,7 +22,7 @@ from negotiation_trl.rollout.episodes import Episode, play
 
 ROOT = Path(__file__).parents[2]
 CASES = ROOT / "tests" / "data" / "referee-cases.jsonl"
-ON_TINY = ["--config", str(ROOT / "tests/data/released_recipes/quickstart.yaml")]  # a later --config wins
+ON_TINY = ["--config", str(ROOT / "recipes/quickstart_tiny.yaml")]  # a later --config wins
 LAMP = Product("lamp_1", "Desk lamp", list_price=10000, budget=8000, cost=4000, description="A brass lamp.")
 
 

@@ -88,6 +88,13 @@ def test_a_negotiator_speaks_money_within_its_limit(trained):
     assert all(ask >= 42 and ask == int(ask) for ask in asks)
 
 
+def test_a_negotiator_in_percent_does_not_quote_its_thought(server):
+    said = "I am desperate for this lamp"
+    server.answer = lambda body: completion(f"Thought: {said}\nTalk: {said}\nAction: [BUY] 50%")
+    answer = Negotiator({"name": server.url, **MANNER}, {"title": "Lamp", "list_price": 100}, limit=80).reply()
+    assert (answer.talk, answer.price) == ("", 40)
+
+
 def test_a_model_in_a_pool_keeps_its_own_and_the_policy_is_not_affected(trained, make_trainer):
     trainer = make_trainer(opponent=[str(trained), "scripted"], per_device_train_batch_size=24)
     trainer.train()

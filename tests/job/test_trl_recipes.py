@@ -2,12 +2,11 @@
 
 import json
 import re
-import runpy
 import sys
 from dataclasses import fields
 
 import pytest
-from support import ROOT, lines
+from support import lines
 from trl import ModelConfig
 
 from negotiation_trl import NegotiationConfig
@@ -122,14 +121,6 @@ def test_the_advice_is_for_keys_that_are_gone_and_names_keys_that_exist():
     known = {field.name for kind in (RecipeConfig, ModelConfig, NegotiationConfig) for field in fields(kind)}
     assert ADVICE.keys() & known == set()
     assert set(RENAMED.values()) - known == set()
-
-
-def test_a_copy_of_the_released_script_does_not_pass_over_the_new_keys(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", ["sdpo.py", "--reward_funcs", "own_code.brevity"])
-    with pytest.raises(SystemExit, match="2"):
-        runpy.run_path(str(ROOT / "tests/data/released_recipes/sdpo.py"), run_name="__main__")
-    assert "does not read `reward_funcs`" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

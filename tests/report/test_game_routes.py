@@ -27,17 +27,18 @@ def test_a_move_for_an_earlier_game_is_refused_even_at_the_same_turn(post):
     assert post("/say", text="50", position=seen)["turns"] == []
 
 
-def test_a_program_that_names_no_position_plays_on(post, tmp_path):
-    assert len(post("/say", text="50")["turns"]) == 2
-    assert post("/say", text="quit")["ending"]
-    assert post("/new")["turns"] == []
+def test_a_move_that_names_no_position_is_refused(post, tmp_path):
+    assert post("/say", text="50")["turns"] == []
+    assert post("/say", text="quit", position=post("/state")["position"])["ending"]
     assert [each["outcome"] for each in lines(tmp_path / "episodes.jsonl")] == ["buyer_quit"]
 
 
 def test_the_frontier_is_kept_secret_until_the_end(tmp_path):
     routes = game_routes(PersonsGames("scripted", [CAMP], make_game("multi_issue"), tmp_path, seed=0))
-    during, after = (
-        json.loads(routes["POST", "/say"]({"text": each})) for each in ("food=3, water=3, firewood=3", "quit")
-    )
+
+    def say(text):
+        return json.loads(routes["POST", "/say"]({"text": text, **json.loads(routes["POST", "/state"]({}))}))
+
+    during, after = say("food=3, water=3, firewood=3"), say("quit")
     assert during["chart"] is None
     assert after["chart"]["turns"][0]["points"] == [36, 0]
