@@ -1,7 +1,10 @@
 """`compare` takes folders for seeds of one recipe only where their records show that they are."""
 
+from pathlib import Path
+
 import pytest
 from made_up_runs import INPUTS, make_seed
+from peft import LoraConfig
 
 from negotiation_trl import Reply, evaluate
 from negotiation_trl.errors import InputError
@@ -126,3 +129,24 @@ def test_an_evaluation_whose_replies_an_earlier_reader_refused_is_not_compared(t
     change(folders[0], EVALUATION, settings=EVALUATION.read(folders[0])["settings"] | {"reader": 1})
     with pytest.raises(InputError, match="different readers"):
         compare(folders)
+
+
+@pytest.mark.slow
+def test_a_trainers_seeds_are_pooled_and_its_other_arguments_are_told_apart(make_trainer, catalog):
+    def shaping(by):
+        return lambda completions, **_: [by] * len(completions)
+
+    def trained(seed, **settings):
+        usual = {"eval_dataset": catalog["validation"], "reward_funcs": shaping(0.1), "peft_config": LoraConfig(r=2)}
+        small = {"opponent": "scripted", "max_turns": 1, "num_generations_eval": 1, "per_device_train_batch_size": 4}
+        trainer = make_trainer(seed=seed, **usual | small | settings)
+        trainer.train()
+        trainer.evaluate()
+        return Path(trainer.args.output_dir)
+
+    others = [
+        {"train_dataset": catalog["train"].select(range(4))},
+        {"peft_config": LoraConfig(r=4)},
+        {"reward_funcs": shaping(0.2)},
+    ]
+    assert seeds_in([trained(seed, **each) for seed, each in enumerate([{}, {}, *others])]) == [2, 1, 1, 1]
