@@ -21,6 +21,8 @@ from learning_report import BASELINES, CONDITIONS, START
 from negotiation_trl import evaluate
 from negotiation_trl.errors import InputError
 from negotiation_trl.files import write_json
+from negotiation_trl.players.runs import READING, RULES, leading
+from negotiation_trl.players.spec import PlayerSpec
 from negotiation_trl.reading import read_json, read_json_lines, read_yaml_mapping
 from negotiation_trl.shipped import RECIPES
 from negotiation_trl.terminal import exit_on_input_error
@@ -76,6 +78,8 @@ class Study:
     def test(self, buyers: Mapping[str, str | Path]) -> None:
         """In a few lasting processes, since importing torch takes as long as one evaluation."""
         os.environ.update(self._threads)
+        trained = leading(*(PlayerSpec.parse(buyer).recorded.run for buyer in buyers.values())).settings
+        shared = {name: trained[name] for name in [*RULES, *READING] if name in trained}  # for the scripts too
         with ProcessPoolExecutor(self.workers, get_context("spawn")) as pool:
             jobs = []
             for (name, buyer), (condition, settings) in product(buyers.items(), CONDITIONS.items()):
@@ -89,7 +93,7 @@ class Study:
                             self.catalog,
                             output_dir=output,
                             batch_size=256,
-                            **settings,
+                            **shared | settings,
                         )
                     )
             for job in jobs:

@@ -119,15 +119,13 @@ class Reading:
         products = self.read(source)
         if len(products) < 2:
             raise InputError(f"{_name_of(source)} has {len(products)} products, too few to split. Give it at least 2.")
-        draws = [int(identity_of(each), 16) / 2**64 for each in products]
-        if is_lone := len({*draws}) == 1:
-            say_once(
-                "All rows have one title, so they are one product, and a run has nothing to hold out. Number them."
-            )
+        identities = list(map(identity_of, products))
+        if len({*identities}) == 1:
+            identities = [variant_of(each.to_row()) for each in products]
         is_published = short_hash("\n".join(each.title for each in products)) in _PUBLISHED
-        if self.split_by == "position" or is_published or is_lone:
+        if self.split_by == "position" or is_published or len({*identities}) == 1:
             return self._by_position(products)
-        return self.by_draws(products, draws, TEST_SHARE)
+        return self.by_draws(products, [int(each, 16) / 2**64 for each in identities], TEST_SHARE)
 
     def by_draws(self, scenarios: Sequence[T], draws: Sequence[float], test_share: float) -> dict[str, list[T]]:
         """Each has a number from 0 to 1 that follows from its identity, and so a side whatever else is listed."""
@@ -161,6 +159,11 @@ def identity_of(product: Product) -> str:
     """By its title, which outlasts a new price or place. The demo's titles recur, so there the codename counts too."""
     title = " ".join(unicodedata.normalize("NFKC", product.title).casefold().split())
     return short_hash(f"{title}\n{product.codename}" if (product.codename, product.title) in _demo_names() else title)
+
+
+def variant_of(row: Mapping[str, Any]) -> str:
+    """Tells rows apart where all have one title. A codename may be a mere place, and a budget a run's setting."""
+    return short_hash(repr([pair for pair in row.items() if pair[0] not in ("codename", "budget")]))
 
 
 @cache

@@ -157,7 +157,9 @@ def evaluate(
         of_a_game |= {"game": None if game == DEFAULT else game, "game_reward": game_reward}
         _refuse_beside_an_environment(seller=seller, persona=persona, prompts=prompts, **of_a_game)
         rows = load_rows(catalog := given.get("catalog", "demo"), split, reading)
-        kept, left_out = _held_out(rows, split, ROW, lambda each: row_identity(each.row), runs[role], limit)
+        kept, left_out = _held_out(
+            rows, split, ROW, lambda seen, each: row_identity(each.row) in seen, runs[role], limit
+        )
         side, turns = replace(side, in_a_game=False), chosen.rules.max_turns
         match = EnvironmentMatch(given["environment"], kept, specs["buyer"], side, turns, episodes, seed)
     else:
@@ -165,7 +167,7 @@ def evaluate(
             raise InputError("An evaluation needs a `seller`, such as scripted, or an `environment`. Name one.")
         chosen, catalog = with_prompts(chosen, specs, prompts), given.get("catalog", chosen.default_catalog)
         splits = chosen.load_splits(catalog, split, reading)
-        scenarios, left_out = _held_out(splits[split], split, chosen.noun, chosen.identity, runs[role], limit)
+        scenarios, left_out = _held_out(splits[split], split, chosen.noun, chosen.is_among, runs[role], limit)
         sides = {role: side, OTHER[role]: replace(side, role=OTHER[role], temperature=OPPONENT_TEMPERATURE)}
         match = GameMatch(chosen, scenarios, splits.get("train", []), specs, sides, episodes, seed)
 
@@ -184,12 +186,17 @@ def evaluate(
 
 
 def _held_out(
-    scenarios: Iterable[S], split: str, noun: str, identity: Callable[[S], str], run: Run, limit: int | None
+    scenarios: Iterable[S],
+    split: str,
+    noun: str,
+    is_among: Callable[[frozenset[str], S], bool],
+    run: Run,
+    limit: int | None,
 ) -> tuple[list[S], int]:
     """The first `limit` that the run did not train on, unless `split` asks for those, and how many were passed over."""
     kept, left_out, known = list[S](), 0, frozenset() if split == "train" else run.trained_on
     for scenario in scenarios:
-        if known and identity(scenario) in known:
+        if known and is_among(known, scenario):
             left_out += 1
             continue
         kept.append(scenario)

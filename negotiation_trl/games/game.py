@@ -1,11 +1,11 @@
 """All that training, evaluation, replay, the report and `play` ask of a game. None of them knows which it has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
-from ..catalog.loading import Reading, short_hash
+from ..catalog.loading import Reading, short_hash, variant_of
 from ..errors import InputError
 from ..formats import Record
 from ..protocols import Feedback, Interruption, Message, Pattern, Player
@@ -131,6 +131,15 @@ class Game(ABC, Generic[S, E]):
     def identity(self, scenario: S) -> str:
         """A hash that is equal for two scenarios if to train on one is to have seen the other."""
         return short_hash(repr(scenario.to_row()))
+
+    def seen_in(self, scenarios: Sequence[S]) -> frozenset[str]:
+        """What a model that is trained on them has seen. Variants of one product count each by itself."""
+        identities = frozenset(map(self.identity, scenarios))
+        variants = frozenset(variant_of(each.to_row()) for each in scenarios if len(identities) == 1)
+        return variants if len(variants) > 1 else identities
+
+    def is_among(self, seen: Container[str], scenario: S) -> bool:
+        return self.identity(scenario) in seen or variant_of(scenario.to_row()) in seen
 
     @abstractmethod
     def load_splits(self, catalog: object, split: str, reading: Reading) -> dict[str, list[S]]:

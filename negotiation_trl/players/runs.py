@@ -75,12 +75,13 @@ class Run:
             return frozenset(self.identities.split())
         game = make_game(self.settings["game"])
         rows = (record.get("product") or record.get("scenario") for record in EPISODES.read(self.folder))
-        played = frozenset(game.identity(game.scenario(row)) for row in rows if row)
+        played = list({game.scenario(row) for row in rows if row})
         with suppress(InputError):  # the whole train split, which a warm start sees, if the catalogue is as it was
             train = game.split(self.catalog, Reading(**_only(READING, self.settings)))["train"] if self.catalog else []
-            if played <= (whole := frozenset(map(game.identity, train))):
+            whole = game.seen_in(train)
+            if all(game.is_among(whole, each) for each in played):
                 return whole
-        return played
+        return game.seen_in(played)
 
     @cached_property
     def catalog(self) -> str | None:

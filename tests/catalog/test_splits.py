@@ -38,10 +38,12 @@ def test_the_test_split_has_its_share():
     assert len(numbers(lamps(range(5000)))["test"]) / 5000 == pytest.approx(TEST_SHARE, abs=0.015)
 
 
-def test_rows_of_one_title_are_one_product(caplog):
-    splits = Reading().split(lamps(range(9), "Lamp"))
-    assert {*map(identity_of, splits["test"])} == {*map(identity_of, splits["train"])}
-    assert "nothing to hold out" in caplog.text
+def test_where_all_rows_have_one_title_their_prices_tell_them_apart():
+    game = make_game()
+    before, after = (game.split(lamps(each, "Lamp"), Reading()) for each in (range(40), range(45, -1, -1)))
+    seen = game.seen_in(before["train"])
+    assert not any(game.is_among(seen, each) for each in after["test"])
+    assert sum(game.is_among(seen, each) for each in after["train"]) == len(before["train"])
 
 
 @pytest.mark.parametrize("name", ["demo", "amazon"])

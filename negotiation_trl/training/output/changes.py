@@ -74,7 +74,7 @@ def inputs_to_record(trainer: GRPOTrainer, identity: Mapping[str, Any], function
     held_out = {
         name: each["digest"] and each.get("whole_digest", each["digest"]) for name, each in identity["held_out"].items()
     }
-    inputs = {
+    inputs: Record = {
         "train_dataset": {"digest": rows["digest"] and digest_rows(trainer.train_dataset, in_order=False)},
         "held_out": held_out,
         "adapter": {name: _as_set(config) for name, config in adapters.items()},

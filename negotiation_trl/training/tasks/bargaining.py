@@ -98,7 +98,7 @@ class Bargaining(Task[Referee]):
 
     def prepare(self, train_dataset: Dataset) -> Record:
         scenarios, rules = [self.game.scenario(row) for row in train_dataset], self.game.rules
-        self._trained_on = self._seen_before | {*map(self.game.identity, scenarios)}
+        self._trained_on = self._seen_before | self.game.seen_in(scenarios)
         self._source = loaded_with(train_dataset)
         counts = Counter(scenario.category for scenario in scenarios)
         self._categories = [category for category, _ in counts.most_common(MOST_CATEGORIES)]
@@ -119,7 +119,7 @@ class Bargaining(Task[Referee]):
         self._trained_on |= {*identities}
 
     def held_out(self, rows: Sequence[Row]) -> Sequence[Row]:
-        return [row for row in rows if self.game.identity(self.game.scenario(row)) not in self._trained_on]
+        return [row for row in rows if not self.game.is_among(self._trained_on, self.game.scenario(row))]
 
     def load_opponents(self, frozen: FrozenWeights, chat: ChatFormat) -> None:
         for opponent in self.pool.opponents:
