@@ -207,10 +207,10 @@ def test_after_qlora_the_merged_model_has_the_quantized_weights(base, is_resized
         torch.testing.assert_close(logits(played), logits(trainer.model), atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("peft_config", [None, lora()])
-def test_a_change_that_no_file_holds_is_caught_by_the_logits(base, peft_config):
-    model = load(base)
-    model.model.layers[0].mlp.register_forward_hook(lambda module, inputs, output: 1.1 * output)
+@pytest.mark.parametrize(("peft_config", "dtype", "factor"), [(None, "float32", 1.01), (lora(), "bfloat16", 1.5)])
+def test_a_change_that_no_file_holds_is_caught_by_the_logits(base, peft_config, dtype, factor):
+    model = load(base, dtype=dtype)
+    model.model.layers[0].mlp.register_forward_hook(lambda module, inputs, output: factor * output)
     trainer_of(model, peft_config).save_model()
     assert "would not be the model that was trained" in error_of("export", "run", "--output-dir", "out")
     assert list(Path("out").iterdir()) == []
@@ -227,11 +227,19 @@ def test_what_cannot_be_saved_is_refused_before_training(base):
 
 def test_a_save_elsewhere_spares_the_user_s_files_and_the_adapter_s_own_base(base):
     Path("mine").mkdir()
-    for name in ("config.json", "README.md"):
-        Path("mine", name).write_text("Mine.")
-    for _ in range(2):
+    for names in (["config.json", "adapter_config.json", "README.md"], ["vocab.txt"]):
+        for name in names:
+            Path("mine", name).write_text("Mine.")
         trainer_of(base).save_model("mine")
-    assert [path.read_text() for path in [*Path("mine").glob("yours-*/*"), Path("mine/README.md")]] == ["Mine."] * 2
+    assert [path.read_text() for path in [*Path("mine").glob("yours-*/*"), Path("mine/README.md")]] == ["Mine."] * 4
     trainer = trainer_of("mine", lora(init_lora_weights=False))
     trainer.save_model("mine")
     assert_same(load_weights("mine"), logits(trainer.model))
+
+
+def test_no_saved_file_holds_a_hub_token(base):
+    trainer = trainer_of(base, hub_token="hf_secret", model_init_kwargs={"token": "hf_secret"}, max_steps=1)
+    trainer.train()
+    trainer.save_model()
+    assert [path for path in Path("run").rglob("*") if path.is_file() and b"hf_secret" in path.read_bytes()] == []
+    assert trainer.args.hub_token == "hf_secret"

@@ -44,6 +44,16 @@ def interrupt_both_ranks_in_step_3(trainer):
     trainer.add_callback(SignalInStep3(signal.SIGINT, ranks=[0, 1]))
 
 
+def let_time_pass_on_rank_0_in_step_2_and_kill_in_step_3(trainer):
+    class Clock(TrainerCallback):
+        def on_step_begin(self, args, state, control, **kwargs):
+            if (args.process_index, state.global_step) == (0, 1):
+                trainer._checkpointer._saved_at -= 3600
+
+    trainer.add_callback(Clock())
+    trainer.add_callback(SignalInStep3(signal.SIGKILL, ranks=[0, 1]))
+
+
 def take_down_the_seller_of_rank_1(trainer):
     class Down:
         async def reply(self, request):

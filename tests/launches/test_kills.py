@@ -3,11 +3,17 @@
 import signal
 
 import pytest
-from disturbances import interrupt_both_ranks_in_step_3, kill_while_saving_step_4, terminate_rank_1_in_step_3
+from disturbances import (
+    interrupt_both_ranks_in_step_3,
+    kill_while_saving_step_4,
+    let_time_pass_on_rank_0_in_step_2_and_kill_in_step_3,
+    terminate_rank_1_in_step_3,
+)
 from launching import STEPS, launch, shares_launches, start
 from models import relative_error, weights_of
 from support import lines
 
+from negotiation_trl.job.export.model import export_model
 from negotiation_trl.players.local.loading import load_weights
 
 pytestmark = [pytest.mark.slow, shares_launches]
@@ -64,6 +70,17 @@ def test_sigterm_or_ctrl_c_makes_all_ranks_finish_the_step_save_and_exit(run, tm
     assert "Step 3 is saved" in stopped.stderr
     assert [path.name for path in folder.glob("checkpoint-*")] == ["checkpoint-3"]
     assert_identical(launch(config, 2, folder, f"{flags} --resume_from_checkpoint true"), unbroken)
+
+
+def test_the_ranks_save_by_one_clock_and_a_sharded_base_that_no_name_loads_is_exported(run, tmp_path):
+    flags = f"{run} --save_strategy no --max_steps 3 --max_turns 2 --use_peft --lora_target_modules all-linear"
+    flags, folder = flags + ' --model_init_kwargs {"rms_norm_eps":0.001}', tmp_path / "run"
+    killed = start("zero3_offload", 2, folder, flags, let_time_pass_on_rank_0_in_step_2_and_kill_in_step_3)
+    assert [path.name for path in folder.glob("checkpoint-*")] == ["checkpoint-2"], killed.stderr[-4000:]
+    launch("zero3_offload", 2, folder, f"{flags} --resume_from_checkpoint true")
+    assert [line["step"] for line in lines(folder / "metrics.jsonl")] == [1, 2, 3]
+    export_model(folder, tmp_path / "out", merge=True)  # which checks the logits that the shards gave
+    assert load_weights(str(tmp_path / "out")).config.rms_norm_eps == 0.001
 
 
 @pytest.mark.parametrize("config", ["zero2_offload_cpu", "zero3_offload"])

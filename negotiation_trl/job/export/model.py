@@ -21,7 +21,6 @@ from ...players.local.loading import (
     load_config,
     load_tokenizer,
     load_weights,
-    sample_logits,
 )
 from ...players.preparing import MAX_TOKENS
 from ...reading import read_json
@@ -29,7 +28,7 @@ from ...terminal import say_once
 from ...training.output import ownership
 from ...training.output.model_card import exported_card
 from ...training.output.run_folder import WARM_START
-from ...training.output.saving import EXACT, same_settings
+from ...training.output.saving import EXACT, logits_error, same_settings
 from ...training.weights.adapters import base_weights, moves_base
 from .adapters import CONFIG, Adapter, under_published_names, with_change_below
 from .folder import new_folder
@@ -130,7 +129,9 @@ def _write_weights(trained: _Trained, draft: Path, merge: bool) -> str | None:
             shutil.copy(path, draft)
     elif not merge and (adapter := _adapter(trained)):
         adapter.write(draft)
-        FINGERPRINT.write(draft, {key: value for key, value in trained.fingerprint.items() if key != "source"})
+        FINGERPRINT.write(
+            draft, {key: value for key, value in trained.fingerprint.items() if key not in ("source", "files")}
+        )
         if "quantization" in trained.fingerprint or trained.loading.get("quantization_config"):
             say_once("This adapter was trained on a quantized model. Load its base so too, or export with --merge.")
         return trained.published.name
@@ -191,20 +192,15 @@ def _check_logits(trained: _Trained, draft: Path) -> None:
     loading["dtype"] = "float32" if fingerprint["tolerance"] == EXACT else stored_as
     loaders = [partial(load_weights, with_vision=True)]
     if (draft / CONFIG).exists() and stored_as == loading["dtype"] and "quantization" not in fingerprint:
-        loaders.append(
-            partial(AutoModelForCausalLM.from_pretrained, use_kernels=False)
-        )  # it has its own way with adapters
-    expected = torch.tensor([list(map(float, row.split())) for row in fingerprint["logits"]])
+        # transformers has its own way to load an adapter.
+        loaders.append(partial(AutoModelForCausalLM.from_pretrained, use_kernels=False))
     for load in loaders:
-        error = (
-            (sample_logits(load(str(draft), **loading).eval(), fingerprint["ids"]) - expected).square().mean().sqrt()
-        )
-        if error > fingerprint["tolerance"] * (spread := expected.std(1).mean()):
+        if (error := logits_error(load(str(draft), **loading), fingerprint)) > fingerprint["tolerance"]:
             raise InputError(
-                f"The export would not be the model that was trained: its logits are off by {error:.2g}, and spread "
-                f"by {spread:.2g}. Check that its weights and any model under its adapter are as they were, and that "
-                "the script changed nothing but weights and the config. For an adapter, try --merge. To export it all "
-                f"the same, delete {trained.folder / FINGERPRINT.name}."
+                f"The export would not be the model that was trained: its logits are off by {error:.1%} of their "
+                "spread. Check that its weights and any model under its adapter are as they were, and that the script "
+                "changed nothing but weights and the config. For an adapter, try --merge. To export it all the same, "
+                f"delete {trained.folder / FINGERPRINT.name}."
             )
 
 

@@ -28,7 +28,7 @@ from .row_order import RowOrder, micro_batches_done
 from .run_folder import RunFolder
 
 SLOWEST_SHARE = 0.2  # of a run's time that timed checkpoints may take
-_ROOM_FOR_A_WEIGHT = 20  # bytes: in a checkpoint with its optimizer, and in the final model
+_CHECKPOINT_BYTES = 16  # at most, for each trained weight with its optimizer's state
 
 
 class Stateful(Protocol):
@@ -130,9 +130,12 @@ class Checkpointer:
         return any(gather_object([bool(is_due) and self._has_room()]))
 
     def _has_room(self) -> bool:
-        """A checkpoint that nobody asked for must not end the run, nor take the final model's room."""
+        """A checkpoint that nobody asked for must not end the run, nor take the room of the next save."""
         trained = (each for each in self.trainer.model.parameters() if each.requires_grad)
-        needed = _ROOM_FOR_A_WEIGHT * sum(getattr(each, "ds_numel", each.numel()) for each in trained)
+        replaces_one = any(map(checkpoints.is_timed, checkpoints.by_step(self.folder.path).values()))
+        needed = (
+            (2 - replaces_one) * _CHECKPOINT_BYTES * sum(getattr(each, "ds_numel", each.numel()) for each in trained)
+        )
         if not (has_room := shutil.disk_usage(self.folder.path).free > needed):
             say_once(
                 f"No timed checkpoint is saved until {self.folder.path} has {needed / 1e9:.3g} GB free. Make room."

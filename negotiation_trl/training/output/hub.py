@@ -115,7 +115,7 @@ class Uploader:
 
 
 def _model_files(folder: Path) -> list[Path]:
-    """Not the logs, which hold the catalogue's secret costs, nor training_args.bin, which holds `hub_token`."""
+    """Not the logs, which hold the catalogue's secret costs, nor training_args.bin, which is a pickle."""
     weights = ownership.ADAPTER if ownership.named(folder, ownership.ADAPTER) else ownership.WHOLE_MODEL
     files = ownership.named(folder, weights, ownership.TOKENIZER, r"(negotiation|fingerprint)\.json|README\.md")
     return [

@@ -46,6 +46,8 @@ def saved_model(folder: Path) -> list[Path]:
     is_marked = MODEL_RECORD.is_in(folder) or FINGERPRINT.is_in(folder)
     if not is_marked and not (RUN.is_in(folder) and (folder / ARGUMENTS).exists()):
         return []
+    if FINGERPRINT.is_in(folder) and (listed := FINGERPRINT.read(folder).get("files")):
+        return named(folder, *map(re.escape, listed), BESIDE_A_MODEL)
     return named(folder, ADAPTER if named(folder, ADAPTER) else WHOLE_MODEL, TOKENIZER, BESIDE_A_MODEL)
 
 
@@ -79,25 +81,32 @@ def saving_model(folder: Path) -> Iterator[Path]:
     shutil.rmtree(draft, ignore_errors=True)
     try:
         yield draft
-        earlier, yours = set(saved_model(folder)), None
+        earlier = set(saved_model(folder))
+        (draft / "README.md").unlink(missing_ok=True)  # PEFT's, in the place of the model card
+        new = {path.relative_to(draft) for path in draft.rglob("*") if path.is_file()}
+        # A loader would also take these for part of the new model.
+        near = named(folder, ADAPTER, TOKENIZER, *([] if named(draft, ADAPTER) else [WHOLE_MODEL]))
+        others = {path.relative_to(folder) for path in {*near, *(folder / name for name in new)} - earlier}
+        same = filecmp.cmpfiles(draft, folder, list(others), shallow=False)[0]
+        _set_aside(folder, [name for name in sorted(others - {*same}) if (folder / name).exists()])
         # The marks of a saved model go first, so that a kill in between leaves no file that looks like the user's.
-        new = sorted((path for path in draft.rglob("*") if path.is_file()), key=lambda path: _is_no_mark(path.name))
-        for path in new:
-            target = folder / path.relative_to(draft)
-            if path.name == "README.md":  # PEFT's, in the place of the model card
-                continue
-            if target.exists() and target not in earlier and not filecmp.cmp(path, target, shallow=False):
-                yours = yours or Path(mkdtemp(prefix="yours-", dir=folder))
-                (aside := yours / path.relative_to(draft)).parent.mkdir(exist_ok=True)
-                target.rename(aside)
-                say_once(f"The saved model needs the name {target.name}, so your file is now {aside}.")
-            target.parent.mkdir(exist_ok=True)
-            earlier.discard(path.replace(target))
+        for name in sorted(new, key=lambda name: _is_no_mark(name.name)):
+            (folder / name).parent.mkdir(exist_ok=True)
+            earlier.discard((draft / name).replace(folder / name))
         remove(earlier, folder)
     except WRITE_ERRORS as error:
         raise InputError(f"Could not write the model in {folder} ({error}). Make room on the disk.") from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _set_aside(folder: Path, names: list[Path]) -> None:
+    if names:
+        yours = Path(mkdtemp(prefix="yours-", dir=folder))
+        for name in names:
+            (yours / name).parent.mkdir(exist_ok=True)
+            (folder / name).rename(yours / name)
+        say_once(f"The saved model needs the place of your {', '.join(map(str, names))}, now in {yours}.")
 
 
 def _is_no_mark(name: str) -> bool:

@@ -1,6 +1,7 @@
 """Saves the policy so that its folder loads as the model that was trained, with a fingerprint to show it."""
 
 import copy
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -25,8 +26,8 @@ from ..weights.adapters import adapter_config, base_weights, causal_lm, moves_ba
 from ..weights.sharding import gathered, is_sharded, outside_zero3
 from . import ownership
 
-# Of the logits' spread. In 16 bits, or quantized, the same weights give other logits on other hardware.
-EXACT, ROUNDED = 1e-3, 0.1
+# Of the logits' spread. In 16 bits, SmolLM2's typically move by 0.02 with the kernel alone, and in 8 bits by 0.09.
+EXACT, ROUNDED, IN_8_BITS = 1e-3, 0.1, 0.3
 _SPREAD_IDS, _LAST_IDS = 24, 8  # tokens that were added come last
 _REPEATABLE_INITS = ("pissa", "olora")  # which PEFT applies again as it loads, with the same result
 _NO_PART_OF_THE_MODEL = {
@@ -72,9 +73,11 @@ class Saver:
             return False
         if is_named or (quantization and not _is_bitsandbytes(model)):
             return True
-        whole = self._config.model_type == "gemma3"
-        stored = load_weights(self._source, whole, dtype="auto", **loading) if self._args.should_save else None
-        return _same_weights(model, stored and stored.state_dict(keep_vars=True), moves_base(init))
+        stored, whole = {}, self._config.model_type == "gemma3"
+        if self._args.should_save:
+            with suppress(OSError):  # a folder with a config alone
+                stored = load_weights(self._source, whole, dtype="auto", **loading).state_dict()
+        return _same_weights(model, stored, moves_base(init)) and bool(stored or not self._args.should_save)
 
     # Saving. Under ZeRO-3, all ranks take part.
 
@@ -94,7 +97,10 @@ class Saver:
             loading = {"source": self._source if self._has_own_base else None}
         fingerprint = self._fingerprint(wrapped, min(tokens, self._config.get_text_config().vocab_size))
         if self._args.should_save:
-            FINGERPRINT.write(draft, loading | fingerprint)
+            files = ownership.named(draft, ownership.WHOLE_MODEL, ownership.ADAPTER, ownership.TOKENIZER)
+            FINGERPRINT.write(
+                draft, loading | fingerprint | {"files": [str(each.relative_to(draft)) for each in files]}
+            )
 
     def _save_base(self, draft: Path, folder: Path) -> None:
         earlier = ownership.named(self._written, ownership.WHOLE_MODEL) if self._written else []
@@ -146,7 +152,8 @@ class Saver:
         is_mixed = args.bf16 or args.fp16 or torch.get_float32_matmul_precision() != "highest"
         is_exact = _dtypes(model, buffers=True) == {torch.float32} and not (is_mixed or _is_bitsandbytes(model))
         rows = [" ".join(f"{each:.6g}" for each in row) for row in logits.tolist()]
-        return {"ids": ids, "logits": rows, "tolerance": EXACT if is_exact else ROUNDED}
+        inexact = IN_8_BITS if getattr(model, "is_loaded_in_8bit", False) else ROUNDED  # it rounds activations too
+        return {"ids": ids, "logits": rows, "tolerance": EXACT if is_exact else inexact}
 
     # Loading
 
@@ -160,20 +167,27 @@ class Saver:
         self._model.load_adapter(checkpoint, self._name, is_trainable=True)
 
 
+def logits_error(model: PreTrainedModel, fingerprint: Record) -> float:
+    """As a share of their spread: at the worst position in fp32, and else at the median, as rounding has outliers."""
+    expected = torch.tensor([list(map(float, row.split())) for row in fingerprint["logits"]])
+    errors = (sample_logits(model.eval(), fingerprint["ids"]) - expected).std(1) / expected.std(1).clamp(min=1e-6)
+    return (errors.max() if fingerprint["tolerance"] == EXACT else errors.median()).item()
+
+
 def same_settings(one: PreTrainedConfig, other: PreTrainedConfig) -> bool:
     first, second = (as_stored(each.get_text_config().to_dict()) for each in (one, other))
     known = (first.keys() & second.keys()) - _NO_PART_OF_THE_MODEL
     return all(first[key] == second[key] for key in known)
 
 
-def _same_weights(model: PeftModel, stored: dict[str, Tensor] | None, moved: bool) -> bool:
+def _same_weights(model: PeftModel, stored: dict[str, Tensor], moved: bool) -> bool:
     """All ranks call this, and one has the `stored` weights. A part that was `moved` into the adapter counts."""
     own, layers, same = base_weights(model), dict(causal_lm(model).named_modules()), True
     for key, each in own.items():
         layer = layers.get(key.removesuffix(".weight")) if moved else None
         is_moved = isinstance(layer, LoraLayer)
         with gathered(layer.parameters() if is_moved else [each]), torch.no_grad():
-            if not (same and stored and key in stored) or _is_quantized(each):
+            if not (same and key in stored) or _is_quantized(each):
                 continue
             expected = stored[key].to(each.device, each.dtype)
             if is_moved and each.shape == expected.shape:
@@ -181,7 +195,7 @@ def _same_weights(model: PeftModel, stored: dict[str, Tensor] | None, moved: boo
                 same = bool(error <= 4 * torch.finfo(each.dtype).eps * expected.float().norm())
             else:
                 same = torch.equal(each, expected)
-    return same and (stored or {}).keys() <= own.keys()
+    return same and stored.keys() <= own.keys()
 
 
 def _is_bitsandbytes(model: PreTrainedModel) -> bool:
