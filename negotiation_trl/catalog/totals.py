@@ -22,7 +22,7 @@ _ALWAYS_A_SUM = re.compile(r"\W*(?:grand[ -]?total|sub[ -]?total|zwischensumme|g
 _AVERAGE = re.compile(r"\W*(?:average|avg|mean|durchschnitt|mittelwert|moyenne|promedio)\W*")
 LEAST_UNLABELLED = 3  # rows. A set may well cost as much as two
 MOST_SEARCHED = 16  # rows. Among more, some add up to almost any amount
-IS_A_TOTAL = "this row adds up the others, or some of them, and is no product. Delete it."
+IS_A_TOTAL = "this row adds up the others, or some of them. Delete it, or give it another title if it is a product."
 
 
 @dataclass(frozen=True)
