@@ -188,7 +188,8 @@ def _check_logits(trained: _Trained, draft: Path) -> None:
     if "logits" not in (fingerprint := trained.fingerprint):
         say_once(f"{trained.folder} holds no logits of the trained model, so the export is not checked against them.")
         return
-    stored_as, loading = fingerprint.get("dtype", "auto"), {"trust_remote_code": trained.trust_remote_code}
+    stored_as = fingerprint.get("dtype", "auto")
+    loading: Record = {"trust_remote_code": trained.trust_remote_code}
     loading["dtype"] = "float32" if fingerprint["tolerance"] == EXACT else stored_as
     loaders = [partial(load_weights, with_vision=True)]
     if (draft / CONFIG).exists() and stored_as == loading["dtype"] and "quantization" not in fingerprint:

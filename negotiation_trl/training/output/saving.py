@@ -3,6 +3,7 @@
 import copy
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 from accelerate.utils import gather_object
@@ -47,7 +48,7 @@ class Saver:
         self._has_own_base = False
         self._written: Path | None = None  # the latest copy of that base
         if adapter := adapter_config(model):
-            self._source = adapter.base_model_name_or_path or causal_lm(model).name_or_path or None
+            self._source: str = adapter.base_model_name_or_path or causal_lm(model).name_or_path
             self._loading = {"source": self._source, "dtype": _name_of(min(_dtypes(model), key=_size))}
             with outside_zero3():
                 loads = all(gather_object([self._loads_by_name(getattr(adapter, "revision", None), is_named)]))
@@ -182,15 +183,17 @@ def same_settings(one: PreTrainedConfig, other: PreTrainedConfig) -> bool:
 
 def _same_weights(model: PeftModel, stored: dict[str, Tensor], moved: bool) -> bool:
     """All ranks call this, and one has the `stored` weights. A part that was `moved` into the adapter counts."""
-    own, layers, same = base_weights(model), dict(causal_lm(model).named_modules()), True
+    own, same = base_weights(model), True
+    layers: dict[str, Any] = {
+        key: each for key, each in causal_lm(model).named_modules() if isinstance(each, LoraLayer)
+    }
     for key, each in own.items():
         layer = layers.get(key.removesuffix(".weight")) if moved else None
-        is_moved = isinstance(layer, LoraLayer)
-        with gathered(layer.parameters() if is_moved else [each]), torch.no_grad():
+        with gathered(layer.parameters() if layer else [each]), torch.no_grad():
             if not (same and key in stored) or _is_quantized(each):
                 continue
             expected = stored[key].to(each.device, each.dtype)
-            if is_moved and each.shape == expected.shape:
+            if layer and each.shape == expected.shape:
                 error = (each + layer.get_delta_weight(model.active_adapter) - expected).float().norm()
                 same = bool(error <= 4 * torch.finfo(each.dtype).eps * expected.float().norm())
             else:
