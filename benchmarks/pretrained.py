@@ -44,12 +44,12 @@ def main() -> None:
     parser.add_argument("--output-dir", type=Path, default=Path("runs/pretrained"))
     parser.add_argument("--catalog", default="amazon")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--episodes", type=int, default=4, help="for each of the 128 test products")
+    parser.add_argument("--episodes", type=int, default=4, help="for each test product; a warm start plays one")
     args, flags = parser.parse_known_args()
     arms: dict[str, list[Tally]] = {}
 
-    def test(arm: str, buyer: str, name: str) -> None:
-        folder, size = args.output_dir / "test" / name, {"episodes": args.episodes, "batch_size": 128}
+    def test(arm: str, buyer: str, name: str, episodes: int = args.episodes) -> None:
+        folder, size = args.output_dir / "test" / name, {"episodes": episodes, "batch_size": 128}
         result = evaluate(buyer, "scripted", args.catalog, output_dir=folder, max_turns=MAX_TURNS, **size)
         arms.setdefault(arm, []).append(read_evaluation(folder, name, result).results[None].tally)
 
@@ -57,7 +57,7 @@ def main() -> None:
         test(name, f"scripted:{name}", name)
     for seed in args.seeds:
         train(run := args.output_dir / f"run-{seed}", args.catalog, seed, flags)
-        test("warm start", str(run / "warm_start"), f"warm-start-{seed}")
+        test("warm start", str(run / "warm_start"), f"warm-start-{seed}", episodes=1)
         test("trained", str(run), f"trained-{seed}")
     print(table(arms))
 
