@@ -43,7 +43,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--output-dir", type=Path, default=Path("runs/pretrained"))
     parser.add_argument("--catalog", default="amazon")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[2, 3, 4])
     parser.add_argument("--episodes", type=int, default=4, help="for each test product; a warm start plays one")
     args, flags = parser.parse_known_args()
     arms: dict[str, list[Tally]] = {}

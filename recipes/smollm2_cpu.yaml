@@ -20,14 +20,14 @@ lora_alpha: 32
 lora_target_modules: [q_proj, v_proj, down_proj]
 
 # An erratic script, which earns less than the linear one, shows it the range of sensible offers.
-warm_start_steps: 40
+warm_start_steps: 50
 warm_start_batch_size: 3
 warm_start_learning_rate: 2.0e-3
 warm_start_deadline: true
 
 max_steps: 20
-num_generations: 8
-per_device_train_batch_size: 24 # 3 products a step
+num_generations: 6
+per_device_train_batch_size: 24 # 4 products a step
 learning_rate: 4.0e-4
 adam_beta1: 0.6
 lr_scheduler_type: constant

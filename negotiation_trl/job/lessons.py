@@ -16,7 +16,7 @@ from ..games.registry import logs_in, read_log
 from ..games.replies import talk_and_action
 from ..games.rules import OTHER
 from ..players.manner import Manner
-from ..protocols import as_messages
+from ..protocols import as_messages, derive_seed
 from ..reading import read_json_lines
 from ..training.checks.preflight import Setup
 from ..training.config import NegotiationConfig
@@ -51,7 +51,12 @@ def _scripted(
 ) -> Iterator[Lesson]:
     scenarios, coach = [game.scenario(row) for row in dataset], task.coach
     positions = [args.feedback_position] if args.uses_teacher and not coach else []
-    scripted = _of_use(game.scripted_lessons(scenarios, args.seed, positions, deadline), args)
+    scripts = [game.scripted_lessons(scenarios, args.seed, positions, deadline)]
+    # Few long games reach their last turn. In short ones the model learns sooner what its announcement means.
+    for turns in range(2, min(args.max_turns, 4)) if task.manner.announce_last_turn else []:
+        short = replace(game, rules=replace(game.rules, max_turns=turns))
+        scripts.append(short.scripted_lessons(scenarios, derive_seed(args.seed, turns), positions, deadline))
+    scripted = chain.from_iterable(zip(*(_of_use(each, args) for each in scripts), strict=True))
     if coach and args.uses_teacher:  # one lesson in three is on following its advice
         return chain.from_iterable(zip(scripted, scripted, coach.lessons(game, scenarios, args.seed), strict=True))
     return scripted
