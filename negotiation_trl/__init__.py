@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .training.config import NegotiationConfig
     from .training.trainer import NegotiationTrainer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Environment",
     "HttpClient",

@@ -45,6 +45,7 @@ class Header:
     indices: dict[str, int]  # of the columns that are used, by this package's names for them
     currencies: dict[str, str]  # by the name of a column that has one, such as `Cost (EUR)`
     shop: str | None = None  # whose export it is
+    keeps_escapes: bool = False
 
     @property
     def unused(self) -> list[str]:
@@ -53,7 +54,8 @@ class Header:
 
 
 class Columns:
-    def __init__(self, mapping: str | Mapping[str, str] | None = None) -> None:
+    def __init__(self, mapping: str | Mapping[str, str] | None = None, keeps_escapes: bool = False) -> None:
+        self._keeps_escapes = keeps_escapes
         with located("`columns`"):
             self._mapping = _parse(mapping)
         own = {_key(column): column for column in [*NEEDED, *OPTIONAL, *_OF_AMAZON] if column not in self._mapping}
@@ -70,7 +72,7 @@ class Columns:
         if len(cells) > MOST_COLUMNS:
             raise InputError(f"there are over {MOST_COLUMNS:,} columns. Remove those that are not needed.")
         fitted, shop = self._fitted(cells)
-        return replace(fitted._header(list(map(_name, cells)), whole), shop=shop)
+        return replace(fitted._header(list(map(_name, cells)), whole), shop=shop, keeps_escapes=self._keeps_escapes)
 
     def _fitted(self, names: Sequence[object]) -> tuple["Columns", str | None]:
         """The shop whose header it is, and its names for the columns if the header cannot be read without them."""
@@ -79,7 +81,7 @@ class Columns:
             marks = {_key(name) for name in (shop.mark, shop.columns["title"], shop.columns["list_price"])}
             if marks <= keys:
                 if not self._missing(names):
-                    return self, shop.name
+                    return self, None if self._keeps_escapes else shop.name
                 named = {column for name in names for column in self._match(_name(name))[0]}
                 theirs = {each: name for each, name in shop.columns.items() if _key(name) in keys and each not in named}
                 return Columns(theirs | self._mapping), shop.name

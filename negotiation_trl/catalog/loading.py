@@ -35,6 +35,7 @@ def read_products(
     columns: Any = None,
     decimal: str | None = None,
     skip_incomplete: bool = False,
+    keeps_escapes: bool = False,
 ) -> list[Product]:
     check_choice("list_price", list_price, ["highest", "listed"])
     if decimal is not None:
@@ -46,7 +47,7 @@ def read_products(
         return demo_products()
     prices = PriceReader(DECIMAL_MARKS.get(decimal or ""), stated=bool(decimal), currency=None)
     reader = ProductReader(prices, list_price, skip_incomplete)
-    for sheet in _sheets(source, Columns(columns)):
+    for sheet in _sheets(source, Columns(columns, keeps_escapes)):
         check_rows(_name_of(source), len(reader.products) + len(sheet.rows))
         _adopt_notation(sheet, prices)
         reader.add(sheet)
@@ -113,7 +114,8 @@ class Reading:
         return (self.validation_size, self.test_split, self.split_by) != (0, "first", "identity")
 
     def read(self, source: Any) -> list[Product]:
-        return read_products(source, self.list_price, self.columns, self.decimal, self.skip_incomplete)
+        as_stored = self.split_by == "position"  # the runs that were split so also read a shop's escapes as text
+        return read_products(source, self.list_price, self.columns, self.decimal, self.skip_incomplete, as_stored)
 
     def split(self, source: Any) -> dict[str, list[Product]]:
         products = self.read(source)

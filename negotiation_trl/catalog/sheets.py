@@ -129,12 +129,13 @@ def from_arrow(
 
 def _pick(header: Header, cells: Sequence[Any]) -> dict[str, Any]:
     row = {column: cells[at] if at < len(cells) else None for column, at in header.indices.items()}
-    if header.shop == "WooCommerce":
+    if header.shop == "WooCommerce" and not header.keeps_escapes:
         row = {column: _unescaped(column, cell) if isinstance(cell, str) else cell for column, cell in row.items()}
     if header.shop and isinstance(text := row.get("description"), str):
-        is_markup = "<" in text
-        plain = " ".join(BeautifulSoup(text, "html.parser").get_text(" ").split()) if is_markup else html.unescape(text)
-        row["description"] = plain
+        if "<" in text:
+            row["description"] = " ".join(BeautifulSoup(text, "html.parser").get_text(" ").split())
+        elif not header.keeps_escapes:
+            row["description"] = html.unescape(text)
     return row
 
 

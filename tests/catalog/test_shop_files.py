@@ -7,7 +7,7 @@ import pytest
 from openpyxl import Workbook
 from support import ROOT
 
-from negotiation_trl.catalog.loading import read_products
+from negotiation_trl.catalog.loading import Reading, read_products
 from negotiation_trl.errors import InputError
 
 CASES = ROOT / "tests/data/cases/catalogs"
@@ -138,6 +138,12 @@ def test_woocommerce_s_escapes_are_undone(read, columns, written, meant):
     header = "Name,Description,Sale price,Regular price,Cost of goods,Categories"
     (product,) = read(f'\'+1 Rug,"{written}",,30,12,"Rugs\\, mats"', header, columns=columns)
     assert (product.title, product.description, product.category) == ("+1 Rug", meant, "Rugs, mats")
+
+
+def test_a_stored_run_gets_the_descriptions_that_it_began_with(tmp_path):
+    path = tmp_path / "shop.csv"
+    path.write_text("Name,Description,Sale price,Regular price,Cost of goods\nRug,Soft.\\nWarm &amp; dry.,,30,12")
+    assert Reading(split_by="position").read(path)[0].description == "Soft.\\nWarm &amp; dry."
 
 
 def test_a_backslash_in_another_catalogue_stays(read):

@@ -100,6 +100,7 @@ def test_code_that_reads_a_file_has_no_identity():
     assert identity_of(lambda episode: float(Path("bonus.txt").read_text())) is None
 
 
+@pytest.mark.slow
 def test_an_identity_is_the_same_in_another_process():
     code = "from test_own_code import *; print(identity_of([Bidder({'a', 'b', 'c'}), shared, Paying]))"
     paths = f"{Path(__file__).parent}:{Path(__file__).parents[1] / 'helpers'}"

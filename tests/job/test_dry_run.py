@@ -67,7 +67,7 @@ def test_it_plays_one_real_turn(dry_run, server, answer, role, code, shown):
 def test_openings_past_the_context_limit_are_counted(dry_run, tmp_path):
     random_model().config.save_pretrained(tmp_path / "model")
     byte_tokenizer().save_pretrained(tmp_path / "model")
-    rows = [f"Lamp,100,40,{'brass ' * 200 * (number < 3)}" for number in range(40)]
+    rows = [f"Lamp {number},100,40,{'brass ' * 200 * (number < 3)}" for number in range(40)]
     (tmp_path / "lamps.csv").write_text("\n".join(["title,list_price,cost,description", *rows]))
     code, output = dry_run("--model_name_or_path model --catalog lamps.csv --max_context_length 1600")
     assert code == 2

@@ -109,9 +109,9 @@ def test_every_shipped_hardware_file_loads_and_deepspeed_offloads_its_optimizer(
 
 
 def test_without_an_output_folder_each_run_gets_a_new_one(recipe, tmp_path):
-    (tmp_path / "runs" / "quickstart").mkdir(parents=True)
+    (tmp_path / "runs" / "quickstart_tiny").mkdir(parents=True)
     recipe(SMALL)
-    assert (tmp_path / "runs" / "quickstart-2" / "model.safetensors").is_file()
+    assert (tmp_path / "runs" / "quickstart_tiny-2" / "model.safetensors").is_file()
 
 
 @pytest.mark.slow

@@ -129,10 +129,11 @@ def test_privileged_context_comes_before_the_advice(make_trainer, catalog):
 
 
 def test_a_warm_start_gives_a_third_of_its_lessons_to_following_advice(recipe, monkeypatch):
-    def stop(recipe, args, setup, examples, folder):
-        raise SystemExit([setup.chat.decode(each["input_ids"]).count("A better move") for each in examples])
+    def stop(warm_start):
+        texts = [warm_start.setup.chat.decode(each[-1].context) for each in warm_start.examples]
+        raise SystemExit([each.count("A better move") for each in texts])
 
-    monkeypatch.setattr("negotiation_trl.job.launch.take_warm_start", stop)
+    monkeypatch.setattr("negotiation_trl.job.warm_start.WarmStart.take", stop)
     with pytest.raises(SystemExit) as counts:
         recipe("--config quickstart --warm_start_steps 3 --warm_start_batch_size 2")
     assert counts.value.code == [0, 0, 1, 0, 0, 1]
