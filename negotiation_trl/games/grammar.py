@@ -59,7 +59,7 @@ class Frame:
 
     before: str = ""
     after_thinking: str | None = None  # None if it does not think
-    end: str = ""  # without it, a server ends the reply with its own token
+    end: str = ""  # unless that is the end-of-text token
     tokens: int = 1  # that all three take at most
     not_in_thinking: str = ""  # the character with which text, and no token, closes the thinking
     options: str = ""
@@ -92,10 +92,10 @@ def reply_grammar(actions: Pattern, max_tokens: int, frame: Frame) -> str:
 
 
 def regex_grammar(regex: str, frame: Frame) -> str:
-    """A whole reply that matches a user's regular expression."""
+    """A whole reply that matches a user's regular expression, in which a digit is 0 to 9."""
     from llguidance import regex_to_lark
 
-    return _lark([f"/{regex_to_lark(regex, '')}/", frame.end], [], [frame.options])
+    return _lark([f"/{regex_to_lark(regex, 'd')}/", frame.end], [], [frame.options])
 
 
 def _lark(steps: Sequence[str], rules: Sequence[str], options: Sequence[str]) -> str:

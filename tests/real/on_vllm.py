@@ -128,14 +128,15 @@ def test_a_warm_start_with_forced_thinking_against_a_named_opponent(make_trainer
     [{"legal_moves": True, "offers_in": "percent"}, {"vllm_structured_outputs_regex": r"Action: \[BUY\] \$[1-5]\d?"}],
     ids=["legal moves", "a regex"],
 )
-def test_vllm_draws_under_the_masks_that_the_loss_has(make_trainer, tmp_path, settings):
+def test_vllm_draws_under_the_masks_that_the_loss_has(make_trainer, tmp_path, settings, caplog):
     random_model(head_dim=32).save_pretrained(tmp_path / "model")
     byte_tokenizer().save_pretrained(tmp_path / "model")
-    run = RUN | {"max_completion_length": 44, "per_device_train_batch_size": 4, "opponent": "scripted"}
+    run = RUN | {"max_completion_length": 44, "max_steps": 1, "opponent": "scripted"}
     trainer = make_trainer(str(tmp_path / "model"), **run | settings)
     trainer.train()
     assert max(line["sampling/sampling_logp_difference/max"] for line in log(trainer, "metrics")) < 1e-3
     assert not any(line["outcome/buyer_format"] or line["outcome/buyer_truncated"] for line in log(trainer, "metrics"))
+    assert "grammar rejected" not in caplog.text
 
 
 def test_the_gpu_checks_stage():

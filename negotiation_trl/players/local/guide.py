@@ -44,7 +44,9 @@ class Vocabulary:
         chat, marks = self._chat, self._chat.thinking
         before = "" if is_thinking else marks.opening if thinks else marks.answer_opening
         opening, size = self._markup(before)
-        frame = Frame(opening, end=f"<[{chat.end_of_turn}]>", tokens=size + 1, options=self._options)
+        # A grammar allows its own end-of-text token wherever it may end, and vLLM refuses one that spells it out.
+        end = "" if chat.end_of_turn == self.tokens.eos_token else f"<[{chat.end_of_turn}]>"
+        frame = Frame(opening, end=end, tokens=size + 1, options=self._options)
         if not (thinks or is_thinking):
             return frame
         closing, size = self._markup(marks.closing.lstrip())

@@ -56,7 +56,7 @@ def test_thought_and_talk_are_free_and_are_cut_short_for_the_action():
     assert 62 < max(reply.token_count for reply in long) <= 70
 
 
-@pytest.mark.parametrize("template", ["qwen3", "qwen3_5_think", "smollm2"])
+@pytest.mark.parametrize("template", ["qwen3", "qwen3_5_think", "smollm2", "gemma3"])
 @pytest.mark.parametrize("train_thinking", [True, False])
 def test_native_thinking_is_closed_in_time_for_the_action(template, train_thinking):
     episodes = play(random_player(template=template, native_thinking=True, train_thinking=train_thinking), count=4)
