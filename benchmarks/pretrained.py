@@ -49,8 +49,10 @@ def main() -> None:
     arms: dict[str, list[Tally]] = {}
 
     def test(arm: str, buyer: str, name: str, episodes: int = args.episodes) -> None:
-        folder, size = args.output_dir / "test" / name, {"episodes": episodes, "batch_size": 128}
-        result = evaluate(buyer, "scripted", args.catalog, output_dir=folder, max_turns=MAX_TURNS, **size)
+        folder = args.output_dir / "test" / name
+        result = evaluate(
+            buyer, "scripted", args.catalog, output_dir=folder, max_turns=MAX_TURNS, episodes=episodes, batch_size=128
+        )
         arms.setdefault(arm, []).append(read_evaluation(folder, name, result).results[None].tally)
 
     for name in SCRIPTS:
