@@ -28,7 +28,7 @@ NOT_RUN = {
     r"vllm serve ": "it needs a GPU",
     r"sbatch ": "it needs Slurm. test_unattended.py runs the script with stand-ins",
     r"negotiation-trl train .*--config qwen3_5": "it needs GPUs. test_recipe.py takes a step of it on a small model",
-    r"negotiation-trl train .*--config smollm2_cpu": "it takes half an hour. test_recipe.py takes a step of it",
+    r"negotiation-trl train .*--config smollm2_cpu": "it takes 20 minutes. test_recipe.py takes a step of it",
 }
 
 _SHORT_TRAINING = {
