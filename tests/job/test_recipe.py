@@ -91,7 +91,7 @@ def test_every_shipped_recipe_runs_a_step_on_a_small_model(recipe, tmp_path, cap
     if parsed.training_args().legal_moves:  # tiny has no percentages, and an action needs its tokens
         random_model().save_pretrained(model := tmp_path / "bytes")
         byte_tokenizer().save_pretrained(model)
-        sizes += " --max_completion_length 24"
+        sizes += " --max_completion_length 24 --num_generations 4"
     if parsed.training_args().use_vllm:
         buyer, seller = request.getfixturevalue("engine"), request.getfixturevalue("server")
         model, servers = "tiny", f"--vllm_server_base_url {buyer.url} --opponent {seller.url}"
