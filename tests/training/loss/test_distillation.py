@@ -171,20 +171,23 @@ def test_the_chunked_head_scales_logits_as_the_model_does(monkeypatch, model_typ
     monkeypatch.setattr("negotiation_trl.training.loss.heads.CHUNK", 3)
     model, ids = random_model(model_type, **settings), torch.arange(10)[None]
     expected, hidden = model(ids).logits[0].log_softmax(-1), model.base_model(ids).last_hidden_state[0]
-    top = Head.of(model).likeliest(hidden, 4)
+    masks = [None] * len(hidden)
+    top = Head.of(model).likeliest(hidden, 4, masks)
     assert torch.equal(top, expected.topk(4).indices)
-    assert torch.allclose(blend([(0.5, Head.of(model), hidden)] * 2, top, 1.0), expected.gather(1, top), atol=1e-5)
+    mixed, _ = blend([(0.5, Head.of(model), hidden)] * 2, top, 1.0, masks)
+    assert torch.allclose(mixed, expected.gather(1, top), atol=1e-5)
 
 
 def test_an_average_of_bf16_weights_does_not_stall(make_trainer):
     bf16 = {"model_init_kwargs": {"dtype": "bfloat16"}, "max_turns": 1, "learning_rate": 0.0}
     trainer = make_trainer(teacher_model_kind="ema", **bf16)
+    teacher = trainer._frozen.teachers[0][1].model.bfloat16()  # as under DeepSpeed, without which both are in fp32
     with torch.no_grad():
-        for each in trainer.model.parameters():
+        for each in trainer.model.bfloat16().parameters():
             each.mul_(1.01)  # a twentieth of this is less than bf16 can hold
     for _ in range(200):
         trainer._frozen.averages["teacher"].on_step_end(None, trainer.state, None)
-    assert torch.equal(weights_of(trainer._frozen.teachers[0][1].model), weights_of(trainer.model))
+    assert torch.equal(weights_of(teacher), weights_of(trainer.model))
 
 
 @pytest.mark.parametrize(
