@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from negotiation_trl.analysis import results
 from negotiation_trl.analysis.intervals import Tally, intervals_over_seeds
-from negotiation_trl.analysis.metrics import in_groups
 from negotiation_trl.evaluation.eval_folder import EvalFolder
 from negotiation_trl.games.prompts import PERSONAS
 from negotiation_trl.reading import read_json_lines
@@ -56,8 +56,7 @@ def write(folder: Path, arms: Sequence[str], seeds: int) -> str:
 
 
 def tally_of(path: Path) -> Tally:
-    folder = EvalFolder(path)
-    return Tally.of(in_groups(folder.episodes(), folder.result()["settings"]["products"]["count"]))
+    return results.tally_of(path, EvalFolder(path).result())
 
 
 def interval(seeds: Sequence[Tally], baseline: Sequence[Tally] = (), metric: str = "reward") -> str:

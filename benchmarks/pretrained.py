@@ -10,7 +10,7 @@ from pathlib import Path
 
 from negotiation_trl import evaluate
 from negotiation_trl.analysis.intervals import Interval, Tally, intervals_over_seeds
-from negotiation_trl.analysis.results import read_evaluation
+from negotiation_trl.analysis.results import tally_of
 from negotiation_trl.terminal import exit_on_input_error, markdown_table
 
 ROOT = Path(__file__).parents[1]
@@ -53,7 +53,7 @@ def main() -> None:
         result = evaluate(
             buyer, "scripted", args.catalog, output_dir=folder, max_turns=MAX_TURNS, episodes=episodes, batch_size=128
         )
-        arms.setdefault(arm, []).append(read_evaluation(folder, name, result).results[None].tally)
+        arms.setdefault(arm, []).append(tally_of(folder, result))
 
     for name in SCRIPTS:
         test(name, f"scripted:{name}", name)

@@ -14,11 +14,12 @@ from liger_kernel.transformers import _apply_liger_kernel_to_instance
 from trl.trainer.utils import add_fused_lm_head
 
 from negotiation_trl import NegotiationConfig
+from negotiation_trl.games.grammar import ANSWER_TOKENS
 from negotiation_trl.job.memory import Shape, estimate
 from negotiation_trl.players.local.bursts import Bursts
 from negotiation_trl.players.local.chat import THINK_CLOSE, THINK_OPEN, ChatFormat
 from negotiation_trl.players.local.drawing import local_sampler
-from negotiation_trl.players.local.player import FINISH_TOKENS, LocalPlayer
+from negotiation_trl.players.local.player import LocalPlayer
 from negotiation_trl.players.local.sampler import Draft, Sampling
 from negotiation_trl.players.local.weights import Weights
 from negotiation_trl.protocols import Conversation, Message, Reply, Step, Tokens
@@ -140,7 +141,7 @@ class CountedStep:
         settings = {each.name: self.recipe[each.name] for each in fields(NegotiationConfig) if each.name in self.recipe}
         args = NegotiationConfig(**settings)
         args.use_cpu, shape = False, Shape.of(self.buyer.config, self.buyer.dtype, None)
-        longest = args.max_context_length + args.reply_limit + FORCED + FINISH_TOKENS
+        longest = args.max_context_length + args.reply_limit + FORCED + ANSWER_TOKENS
         copies = Copies(args, [each.spec for each in args.pool], None, False)
         needs = estimate(copies, shape, [], OPENING, longest, args.max_turns)
         offloaded = needs.kept["gradients and optimizer"]

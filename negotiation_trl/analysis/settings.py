@@ -9,6 +9,7 @@ from ..formats import RUN, Record
 from ..games.registry import make_game
 from ..games.rules import OTHER, Role
 from ..players.folders import weights_digest
+from ..players.runs import SHIPPED_CATALOGS
 
 ROW = "row"  # what a user's environment is played on
 _SEEDS = ("seed", "data_seed")
@@ -20,7 +21,6 @@ _BOOKKEEPING = re.compile(
 # Where a thing lies and how it is reached change no result. A name counts only where no digest stands in for it.
 _INCIDENTAL = {"source", "device", "concurrency", "timeout", "api_key_env"}
 _INCIDENTAL |= {"outage_timeout", "max_requests", "max_total_tokens"}
-_SHIPPED = ("demo", "amazon", "casino", "item_pools")
 _OWN_INPUTS = ["dataset_name", "environment", "reward_funcs", "game_reward", "feedback_func", "warm_start_episodes"]
 
 
@@ -102,7 +102,7 @@ def _unknown(digests: Record) -> tuple[str, ...]:
 def _unrecorded_inputs(run: Record) -> tuple[str, ...]:
     """Of a run of the first releases. Only a recipe that names no file or code of the user's says all that it used."""
     recipe = run.get("recipe", {})
-    names_its_own = recipe.get("catalog", "demo") not in _SHIPPED or any(map(recipe.get, _OWN_INPUTS))
+    names_its_own = recipe.get("catalog", "demo") not in SHIPPED_CATALOGS or any(map(recipe.get, _OWN_INPUTS))
     return ("dataset, adapter and functions",) if names_its_own or "model_name_or_path" not in recipe else ()
 
 

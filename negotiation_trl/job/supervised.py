@@ -16,7 +16,7 @@ from ..games.game import Lesson
 from ..players.local.chat import THINK_CLOSE, ChatFormat
 from ..protocols import Message, Tokens
 from ..training.loss.scoring import PlainRows, TokenTree, score
-from ..training.weights.frozen import causal_lm
+from ..training.weights.adapters import causal_lm
 from ..training.weights.sharding import is_sharded
 from ..tree.layers import enable_tree
 

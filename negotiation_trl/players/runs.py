@@ -26,7 +26,7 @@ NONE = "none"  # in place of a run's `game_reward` or `budget_ratio`: the game's
 RULES = [each.name for each in fields(Rules) if each.name != "reader"]
 READING = [each.name for each in fields(Reading)]
 _OF_ONE_SOURCE = ["columns", "decimal", "skip_incomplete", "validation_size"]
-_SHIPPED = ("demo", "amazon", "casino", "item_pools")
+SHIPPED_CATALOGS = ("demo", "amazon", "casino", "item_pools")
 _DEFAULTS = {each.name: each.default for each in (*fields(Rules), *fields(Reading))} | {"game": DEFAULT}
 
 
@@ -87,7 +87,7 @@ class Run:
     def catalog(self) -> str | None:
         """Its path is relative to where training was started, which was most likely here or above the run."""
         named = self.settings.get("catalog")
-        if named is None or named in _SHIPPED:
+        if named is None or named in SHIPPED_CATALOGS:
             return named
         here = Path(named).expanduser()
         if here.exists():
@@ -179,7 +179,7 @@ def _settings_in(run: Record) -> Record:
     settings = _only([*RULES, "game_reward"], config)
     if "model_name_or_path" in recipe and "dataset_name" not in recipe:  # a script's catalogue is not recorded
         settings |= {"catalog": "demo"} | _only(["catalog", *READING], recipe)
-    is_own = config.get("game", DEFAULT) == DEFAULT and settings.get("catalog") not in _SHIPPED
+    is_own = config.get("game", DEFAULT) == DEFAULT and settings.get("catalog") not in SHIPPED_CATALOGS
     return settings | ({"split_by": "position"} if is_own else {})
 
 

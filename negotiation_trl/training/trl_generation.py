@@ -22,7 +22,7 @@ from .loss.inputs import turns_of
 from .tasks.privileged import with_privileged_context
 from .tasks.prompts import Prompt
 from .tasks.task import Shown
-from .weights.frozen import causal_lm
+from .weights.adapters import causal_lm
 
 _GENERATE = GenerationMixin.generate
 _SAMPLING = [field.name for field in fields(Sampling)]

@@ -108,7 +108,7 @@ def test_the_buyer_follows_the_training_and_the_seller_stays(make_trainer, publi
 
 def test_a_warm_start_with_forced_thinking_against_a_named_opponent(make_trainer, published, tmp_path, monkeypatch):
     """vLLM's text model takes the names that a server of the published model needs, so one naming serves both."""
-    monkeypatch.setattr("negotiation_trl.players.local.player.FINISH_TOKENS", 3)
+    monkeypatch.setattr("negotiation_trl.players.local.player.ANSWER_TOKENS", 3)
     text = load_weights(published)
     text.save_pretrained(tmp_path / "warm")
     transformers.AutoTokenizer.from_pretrained(published).save_pretrained(tmp_path / "warm")

@@ -164,7 +164,7 @@ def tapes(monkeypatch):
 
     monkeypatch.setattr("negotiation_trl.players.local.bursts.is_gpu", lambda device: True)
     monkeypatch.setattr("negotiation_trl.players.local.bursts.BURST", 4)
-    monkeypatch.setattr("negotiation_trl.players.local.player.FINISH_TOKENS", 7)
+    monkeypatch.setattr("negotiation_trl.players.local.player.ANSWER_TOKENS", 7)
     monkeypatch.setattr(graphs, "can_capture", lambda device: True)
     monkeypatch.setattr(graphs, "runs_without_waiting", lambda step: step() or True)
     monkeypatch.setattr(graphs, "capture", capture)
@@ -211,7 +211,7 @@ def test_forced_tokens_need_no_second_prefill(monkeypatch):
     monkeypatch.setattr("negotiation_trl.players.local.bursts.MOST_STEPS", {False: 200})
     player = talker("qwen3_5_text", native_thinking=True, max_tokens=3)
     player.stop_ids = set()
-    monkeypatch.setattr("negotiation_trl.players.local.player.FINISH_TOKENS", 4)
+    monkeypatch.setattr("negotiation_trl.players.local.player.ANSWER_TOKENS", 4)
     counts = count_tokens(player.sampler.weights.model)
     (turn,) = play_talks(player, [1])
     assert None in turn.logprobs

@@ -83,7 +83,8 @@ class MultiIssueGame(OfferGame[Agenda, Bargain]):
 
     def features(self, scenario: Agenda) -> list[float]:
         """A constant, the most reward that both can have at once, and whether any deal suits both."""
-        return [1.0, max(room(scenario), -1.0), float(room(scenario) < 0)]
+        most = room(scenario)
+        return [1.0, max(most, -1.0), float(most < 0)]
 
     def opening(self, role: Role, scenario: Agenda) -> list[Message]:
         return self.prompts.opening(role, scenario, self.rules, self.persona)

@@ -186,4 +186,4 @@ def draw(
     else:
         new = logprobs.argmax(-1, keepdim=True)
     drawn = logprobs.gather(1, new).to(uniform.dtype)
-    return new if not allowed or allowed.ids is None else allowed.ids[new], drawn
+    return allowed.ids_at(new) if allowed else new, drawn

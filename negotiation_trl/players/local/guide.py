@@ -163,6 +163,9 @@ class Allowed:
         rows = torch.tensor([distinct[mask] for mask in masks], device=device)
         return cls(None if ids is None else torch.from_numpy(ids).to(device), torch.from_numpy(barred).to(device)[rows])
 
+    def ids_at(self, columns: Tensor) -> Tensor:
+        return columns if self.ids is None else self.ids[columns]
+
 
 def can_narrow(model: PreTrainedModel) -> bool:
     head = model.get_output_embeddings()

@@ -16,7 +16,6 @@ from .sampler import Draft, Sampler
 from .thinking import END_THINKING
 
 FORCED_FINISH = f"{END_THINKING}Talk:"
-FINISH_TOKENS = ANSWER_TOKENS
 
 
 @dataclass
@@ -54,7 +53,7 @@ class LocalPlayer:
             self._guide(draft, request.legal, bool(opened), room)
         elif self.native_thinking:
             draft.finish = partial(self._finish_thinking, draft, opened, room)
-            draft.spare = len(self.chat.encode_markup(self.forced_finish)) + FINISH_TOKENS
+            draft.spare = len(self.chat.encode_markup(self.forced_finish)) + ANSWER_TOKENS
         await self._batcher.finish(draft)
         # With the template's opening tag restored, thinking that never closes cannot pass for speech.
         text = self.chat.thinking.in_common_tags(
@@ -73,7 +72,7 @@ class LocalPlayer:
             return
         if (least := least_tokens(legal, frame)) > room:
             raise ContextFull
-        draft.limit = max(min(self.max_tokens + FINISH_TOKENS * self.native_thinking, room), least)
+        draft.limit = max(min(self.max_tokens + ANSWER_TOKENS * self.native_thinking, room), least)
         draft.guide = vocabulary.guide(reply_grammar(legal, draft.limit, frame))
 
     def _leave_out_thinking(self, draft: Draft, text: str) -> None:
@@ -90,7 +89,7 @@ class LocalPlayer:
             if len(draft.ids) + len(forced) < room:
                 draft.ids += forced
                 draft.logprobs += [None] * len(forced)
-        draft.limit = min(len(draft.ids) + FINISH_TOKENS, room)
+        draft.limit = min(len(draft.ids) + ANSWER_TOKENS, room)
 
     def _thought_length(self, ids: list[int], text: str) -> int:
         if THINK_CLOSE in text:

@@ -10,13 +10,13 @@ from transformers.integrations import is_fsdp_managed_module
 
 from ...errors import InputError, located
 from ...formats import Record
-from ...games.grammar import regex_grammar
+from ...games.grammar import ANSWER_TOKENS, regex_grammar
 from ...players.folders import ModelRecord, base_of, read_record, weights_digest
 from ...players.local.caches import check_can_sample
 from ...players.local.chat import ChatFormat
 from ...players.local.guide import vocabulary_of
 from ...players.local.loading import context_window, load_config, load_tokenizer
-from ...players.local.player import FINISH_TOKENS, FORCED_FINISH
+from ...players.local.player import FORCED_FINISH
 from ...terminal import say_once
 from ..config import NegotiationConfig
 from ..loss.teacher import FEEDBACK_ROOM
@@ -159,7 +159,7 @@ def _check_base_stays(base: str, folder: RunFolder) -> None:
 
 
 def reply_room(args: NegotiationConfig, chat: ChatFormat) -> int:
-    finish = len(chat.encode_markup(FORCED_FINISH)) + FINISH_TOKENS if args.reasoning == "native" else 0
+    finish = len(chat.encode_markup(FORCED_FINISH)) + ANSWER_TOKENS if args.reasoning == "native" else 0
     return (args.max_completion_length or 0) + finish
 
 

@@ -45,7 +45,7 @@ class Head:
             for rows, allowed in _chunks(masks, self, hidden.device):
                 logits = _within([(1.0, self, hidden)], rows, allowed, 1.0)
                 columns = logits.topk(min(count, logits.size(1))).indices
-                found[rows, : columns.size(1)] = columns if not allowed or allowed.ids is None else allowed.ids[columns]
+                found[rows, : columns.size(1)] = allowed.ids_at(columns) if allowed else columns
         return found
 
     def masked(self, hidden: Tensor, ids: Tensor, temperature: float, masks: Masks) -> tuple[Tensor, Tensor]:

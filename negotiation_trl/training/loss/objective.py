@@ -17,7 +17,8 @@ from ...tree.layers import enable_tree
 from ..callbacks.diagnostics import TeacherDiagnostics
 from ..callbacks.meter import StepMeter
 from ..config import NegotiationConfig
-from ..weights.frozen import FrozenWeights, causal_lm
+from ..weights.adapters import causal_lm
+from ..weights.frozen import FrozenWeights
 from ..weights.sharding import is_sharded, outside_zero3
 from .distillation import blended, divergence, reference_kl, reweighted
 from .heads import Head, blend

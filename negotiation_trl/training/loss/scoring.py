@@ -14,7 +14,7 @@ from transformers.utils import ModelOutput
 from ...protocols import Tokens
 from ...tree.branches import Branches, tokens_per_pass
 from ...tree.nodes import Node, in_chunks
-from ..weights.frozen import causal_lm
+from ..weights.adapters import causal_lm
 from .heads import Head, Masks
 
 Episodes = Sequence[Sequence[Tokens]]

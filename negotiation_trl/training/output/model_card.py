@@ -3,14 +3,13 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from hashlib import sha256
 from pathlib import Path
 
 import yaml
 from huggingface_hub import ModelCard, ModelCardData
 from transformers import PreTrainedModel
 
-from ...catalog.loading import Reading
+from ...catalog.loading import Reading, short_hash
 from ...files import library_versions, write_text
 from ...formats import EVAL_METRICS, Record
 from ...games.game import Game
@@ -45,7 +44,7 @@ def write_model_card(folder: Path, card: str) -> None:
 
 
 def _seal(card: str) -> str:
-    return f"\n{_SEALED}{sha256(card.encode()).hexdigest()[:16]} -->\n"
+    return f"\n{_SEALED}{short_hash(card)} -->\n"
 
 
 def _is_our_card(text: str) -> bool:

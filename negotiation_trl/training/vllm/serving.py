@@ -11,8 +11,8 @@ from trl.generation import vllm_generation
 from trl.generation.vllm_generation import VLLMGeneration
 
 from ...formats import Record
+from ...games.grammar import ANSWER_TOKENS
 from ...players.local.loading import context_window
-from ...players.local.player import FINISH_TOKENS
 from ...players.local.sampler import Sampler, Sampling
 from ..checks.preflight import Setup, reply_room
 from ..config import changed
@@ -46,7 +46,7 @@ class Serving:
         setup, args = self._setup, self._args
         if setup.task.like_trl or args.max_completion_length is None:
             return None
-        finish = len(setup.chat.encode_markup(setup.task.forced_finish)) + FINISH_TOKENS
+        finish = len(setup.chat.encode_markup(setup.task.forced_finish)) + ANSWER_TOKENS
         replies = [reply_room(args, setup.chat), *((each.max_tokens or 0) + finish for each in setup.copies.opponents)]
         return min(args.max_context_length + max(replies), context_window(setup.config))
 

@@ -9,11 +9,12 @@ from models import byte_tokenizer, direct_logprobs, local_player, random_model
 from support import LAMP, play_out
 
 from negotiation_trl.catalog.demo import demo_products
+from negotiation_trl.games.grammar import ANSWER_TOKENS
 from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.price.reward import Outcome
 from negotiation_trl.players.folders import read_record
 from negotiation_trl.players.local.drawing import extend
-from negotiation_trl.players.local.player import FINISH_TOKENS, FORCED_FINISH
+from negotiation_trl.players.local.player import FORCED_FINISH
 from negotiation_trl.players.local.sampler import Draft, Sampling
 from negotiation_trl.protocols import Message, Request, Tokens
 
@@ -108,7 +109,7 @@ def test_unfinished_thinking_is_closed_by_force_and_forced_tokens_are_not_traine
 def test_thinking_that_closes_itself_gets_no_forced_tokens_and_a_bounded_finish():
     reply = ask(dictated("hm</think>Talk", max_tokens=5, train_thinking=False))
     assert reply.truncated
-    assert reply.tokens.trained == list(range(3, 5 + FINISH_TOKENS))
+    assert reply.tokens.trained == list(range(3, 5 + ANSWER_TOKENS))
 
 
 def test_a_turn_that_ends_inside_the_thinking_keeps_its_opening_tag():

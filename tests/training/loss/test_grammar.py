@@ -18,6 +18,7 @@ from negotiation_trl.players.local.guide import vocabulary_of
 from negotiation_trl.players.local.sampler import Draft
 from negotiation_trl.protocols import Tokens
 from negotiation_trl.training.loss import heads
+from negotiation_trl.training.loss.objective import Objective
 from negotiation_trl.training.loss.scoring import PlainRows, TokenTree, score
 from negotiation_trl.tree.layers import enable_tree
 
@@ -81,16 +82,13 @@ def on_prompts(make_trainer, **settings):
 
 
 def test_the_teacher_the_reference_and_the_old_policy_are_renormalised_too(make_trainer, monkeypatch):
-    seen, compute = [], "negotiation_trl.training.loss.objective.Objective.forward"
-    from negotiation_trl.training.loss.objective import Objective
-
-    forward = Objective.forward
+    seen, forward = [], Objective.forward
 
     def noting(objective, inputs, *rest):
         seen.append((inputs, copy.deepcopy(objective.policy.state_dict())))
         return forward(objective, inputs, *rest)
 
-    monkeypatch.setattr(compute, noting)
+    monkeypatch.setattr(Objective, "forward", noting)
     hint = {"feedback_func": lambda **_: "Say more.", "teacher_model_kind": "base", "teacher_guard": False}
     on_prompts(make_trainer, beta=0.1, num_iterations=2, max_steps=3, learning_rate=1e-2, temperature=0.8, **hint)
     (inputs, state), initial, now = seen[2], random_model(), random_model()
