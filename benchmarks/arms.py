@@ -17,7 +17,7 @@ from trl import GRPOConfig, GRPOTrainer
 from workload import BUYER, GROUP, SELLER, TURNS
 
 from negotiation_trl import NegotiationConfig, NegotiationTrainer
-from negotiation_trl.catalog.demo import demo_products
+from negotiation_trl.games.price.catalog.demo import demo_products
 from negotiation_trl.players.local.chat import ChatFormat
 from negotiation_trl.protocols import Message, Tokens
 from negotiation_trl.training.loss.teacher import teacher_turns

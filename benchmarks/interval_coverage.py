@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.random import Generator
 
-from negotiation_trl.analysis.intervals import Array, Tally, intervals_over_seeds
-from negotiation_trl.analysis.metrics import GAME_REWARDS
+from negotiation_trl.evaluation.intervals import Array, Tally, intervals_over_seeds
+from negotiation_trl.evaluation.metrics import GAME_REWARDS
 from negotiation_trl.terminal import markdown_table
 
 Shape = tuple[int, ...]

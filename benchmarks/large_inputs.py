@@ -11,8 +11,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from negotiation_trl import evaluate
-from negotiation_trl.formats import EPISODES, EVALUATION
 from negotiation_trl.games.multi_issue.scenarios.rows import MOST_CHOICES, MOST_ISSUES
+from negotiation_trl.storage.formats import EPISODES, EVALUATION
 from negotiation_trl.terminal import markdown_table
 
 PLAYED = 25  # products, whose episodes are then repeated

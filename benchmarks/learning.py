@@ -20,11 +20,11 @@ from learning_report import BASELINES, CONDITIONS, START
 
 from negotiation_trl import evaluate
 from negotiation_trl.errors import InputError
-from negotiation_trl.files import write_json
 from negotiation_trl.players.runs import READING, RULES, leading
 from negotiation_trl.players.spec import PlayerSpec
-from negotiation_trl.reading import read_json, read_json_lines, read_yaml_mapping
 from negotiation_trl.shipped import RECIPES
+from negotiation_trl.storage.files import write_json
+from negotiation_trl.storage.reading import read_json, read_json_lines, read_yaml_mapping
 from negotiation_trl.terminal import exit_on_input_error
 
 Settings = dict[str, Any]

@@ -10,8 +10,8 @@ from pathlib import Path
 from learning import Study
 from learning_report import interval, tally_of
 
-from negotiation_trl.reading import read_json
 from negotiation_trl.shipped import RECIPES
+from negotiation_trl.storage.reading import read_json
 from negotiation_trl.terminal import exit_on_input_error, markdown_table
 
 POOL = {"opponent": json.dumps(["scripted", "scripted:begging", "snapshot"]), "opponent_selection": "learned"}

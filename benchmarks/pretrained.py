@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 from negotiation_trl import evaluate
-from negotiation_trl.analysis.intervals import Interval, Tally, intervals_over_seeds
-from negotiation_trl.analysis.results import tally_of
+from negotiation_trl.evaluation.intervals import Interval, Tally, intervals_over_seeds
+from negotiation_trl.evaluation.results import tally_of
 from negotiation_trl.terminal import exit_on_input_error, markdown_table
 
 ROOT = Path(__file__).parents[1]

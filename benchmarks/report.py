@@ -12,8 +12,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from negotiation_trl import evaluate
-from negotiation_trl.files import append_json_lines, write_json
-from negotiation_trl.reading import read_json_lines
+from negotiation_trl.storage.files import append_json_lines, write_json
+from negotiation_trl.storage.reading import read_json_lines
 
 GROUP, GROUPS_A_STEP = 8, 16
 THOUGHT = "Thought: " + "The seller may come down further if I hold on for one more turn. " * 6 + "\n"

@@ -14,9 +14,9 @@ from datasets import DatasetDict
 
 from negotiation_trl import load_catalog
 from negotiation_trl.errors import InputError
-from negotiation_trl.files import append_json_lines
-from negotiation_trl.formats import Record
-from negotiation_trl.reading import read_json_lines
+from negotiation_trl.storage.files import append_json_lines
+from negotiation_trl.storage.formats import Record
+from negotiation_trl.storage.reading import read_json_lines
 from negotiation_trl.terminal import exit_on_input_error
 
 

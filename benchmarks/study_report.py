@@ -9,10 +9,10 @@ import numpy as np
 from learning_report import interval
 from numpy.typing import NDArray
 
-from negotiation_trl.analysis.intervals import Tally
-from negotiation_trl.analysis.metrics import GAME_REWARDS
-from negotiation_trl.formats import Record
-from negotiation_trl.reading import read_json_lines
+from negotiation_trl.evaluation.intervals import Tally
+from negotiation_trl.evaluation.metrics import GAME_REWARDS
+from negotiation_trl.storage.formats import Record
+from negotiation_trl.storage.reading import read_json_lines
 from negotiation_trl.terminal import markdown_table
 
 LOG = "runs.jsonl"

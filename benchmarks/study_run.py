@@ -14,7 +14,6 @@ from datasets import Dataset, DatasetDict
 from transformers import PrinterCallback, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from negotiation_trl import NegotiationConfig, NegotiationTrainer
-from negotiation_trl.formats import Record
 from negotiation_trl.games.coach import Review
 from negotiation_trl.games.price.coaching.coach import PriceCoach
 from negotiation_trl.games.price.coaching.hints import choices
@@ -23,6 +22,7 @@ from negotiation_trl.games.price.referee import Negotiation
 from negotiation_trl.games.price.scripts.buyers import LinearBuyer
 from negotiation_trl.protocols import Player
 from negotiation_trl.rollout.episodes import Episode
+from negotiation_trl.storage.formats import Record
 from negotiation_trl.training.experience import ExperienceBuilder
 from negotiation_trl.training.loss.records import Experience
 from negotiation_trl.training.rewards import Scored

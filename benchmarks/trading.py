@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 
 from negotiation_trl import evaluate
-from negotiation_trl.analysis.arms import Compared
+from negotiation_trl.evaluation.arms import Compared
 from negotiation_trl.evaluation.compare import compare
-from negotiation_trl.formats import Record
+from negotiation_trl.storage.formats import Record
 from negotiation_trl.terminal import exit_on_input_error, markdown_table
 
 BASELINES = {"even": "scripted:even", "warm_start": "tiny-trader", "linear": "scripted:linear"}

@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from .environments.openenv_client import OpenEnvClient
     from .evaluation.evaluate import evaluate
     from .games.catalogs import load_catalog
-    from .interactive.negotiator import Negotiator
     from .training.config import NegotiationConfig
     from .training.trainer import NegotiationTrainer
+    from .ui.negotiator import Negotiator
 
 __version__ = "0.2.0"
 __all__ = [
@@ -43,7 +43,7 @@ _HOMES = {
     "HttpClient": ".environments.http_client",
     "NegotiationConfig": ".training.config",
     "NegotiationTrainer": ".training.trainer",
-    "Negotiator": ".interactive.negotiator",
+    "Negotiator": ".ui.negotiator",
     "OpenEnvClient": ".environments.openenv_client",
     "evaluate": ".evaluation.evaluate",
     "json_action": ".environments.actions",

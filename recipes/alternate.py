@@ -10,8 +10,8 @@ from pathlib import Path
 from sdpo import train
 
 from negotiation_trl.errors import InputError, check_count
-from negotiation_trl.job.recipe import parse_recipe
 from negotiation_trl.players.folders import base_of
+from negotiation_trl.run.recipe import parse_recipe
 from negotiation_trl.terminal import exit_on_input_error
 from negotiation_trl.training.output.checkpoints import SEAL
 from negotiation_trl.training.output.run_folder import WARM_START

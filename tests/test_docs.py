@@ -16,9 +16,9 @@ from support import ROOT, lines
 import negotiation_trl
 from negotiation_trl import cli
 from negotiation_trl.games.price.referee import View
-from negotiation_trl.interactive.negotiator import Answer
-from negotiation_trl.job.recipe import RecipeConfig
 from negotiation_trl.players.folders import TINY
+from negotiation_trl.run.recipe import RecipeConfig
+from negotiation_trl.ui.negotiator import Answer
 
 IN_AN_EMPTY_FOLDER = ["README", "getting-started"]  # the other pages may need a clone
 STORED_RUNS = {"report": ["a", "b"]}  # that a page takes the reader to have trained already

@@ -21,7 +21,7 @@ from probe import now
 from trl.trainer.utils import add_fused_lm_head
 
 from negotiation_trl import NegotiationConfig, NegotiationTrainer
-from negotiation_trl.catalog.demo import demo_products
+from negotiation_trl.games.price.catalog.demo import demo_products
 from negotiation_trl.players.local.drawing import TreeSampler
 from negotiation_trl.players.local.sampler import Draft, Sampling
 from negotiation_trl.players.local.weights import Weights

@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..formats import Record
 from ..games.replies import MOST_CHARS, strip_thinking
+from ..storage.formats import Record
 from .fields import refuse
 
 _FENCED = re.compile(r"^ {0,3}```[\w-]*|```[ \t\r]*$", re.MULTILINE)

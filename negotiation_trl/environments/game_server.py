@@ -13,11 +13,11 @@ from fastapi.exceptions import RequestValidationError
 from openenv.core import env_server
 
 from ..errors import InputError, check_keys, located
-from ..formats import Record
 from ..games.environment import GameEnvironment
 from ..games.game import Game, Scenario
 from ..hosting import in_background
 from ..protocols import Interruption, Player, Reply, Step, as_messages, derive_seed
+from ..storage.formats import Record
 from ..terminal import printable, say_once
 from .service import INVALID_RESET
 

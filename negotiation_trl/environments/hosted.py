@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from ..errors import InputError, located
-from ..formats import Record
 from ..hosting import call
 from ..protocols import (
     LARGEST_REWARD,
@@ -22,6 +21,7 @@ from ..protocols import (
     as_messages,
     well_formed,
 )
+from ..storage.formats import Record
 from ..terminal import say_once
 from .fields import check_done, check_reward, check_text
 from .transcript import Transcript, as_record, write_feedback

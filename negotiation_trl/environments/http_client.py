@@ -9,8 +9,8 @@ from urllib.request import HTTPRedirectHandler, Request, build_opener
 from uuid import uuid4
 
 from ..errors import InputError, located
-from ..formats import Record
 from ..protocols import Unavailable
+from ..storage.formats import Record
 from .fields import refuse
 from .lost_sessions import says_session_is_lost
 from .service import Answer, Full, Rejected, Service, Unreachable

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from ..formats import Record
+from ..storage.formats import Record
 
 _NOUN = r"(?:session|episode)"
 _GONE = r"(?:unknown|invalid|expired|missing|lost|stale|closed|ended|finished|evicted|unrecogni[sz]ed)"

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ..errors import require
-from ..formats import Record
 from ..protocols import Unavailable
+from ..storage.formats import Record
 from .service import INVALID_RESET, Answer, Full, Rejected, Service, Unreachable
 
 

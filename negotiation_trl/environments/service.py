@@ -7,12 +7,12 @@ from threading import Condition, Semaphore
 from typing import Any, Protocol
 
 from ..errors import InputError, check_count, check_number, located
-from ..files import as_stored
-from ..formats import Record
 from ..games.replies import strip_thinking
 from ..players.outages import Fault, Patience, never
 from ..players.spec import check_url
 from ..protocols import Reply, Step, Unavailable, as_messages
+from ..storage.files import as_stored
+from ..storage.formats import Record
 from ..terminal import say_once
 from .actions import is_sendable, json_action, show_observation
 from .fields import check_done, check_reward

@@ -6,9 +6,9 @@ import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
-from ..formats import Record
 from ..hosting import in_callers_thread
 from ..protocols import well_formed
+from ..storage.formats import Record
 
 Tool = Callable[..., object]
 

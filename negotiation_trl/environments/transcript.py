@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ..files import as_stored
-from ..formats import EPISODES, Record
 from ..games.replies import strip_thinking
 from ..protocols import DetailedMessage, Feedback, Message, is_better
+from ..storage.files import as_stored
+from ..storage.formats import EPISODES, Record
 from ..terminal import printable
 
 MAX_CHARS = 4000

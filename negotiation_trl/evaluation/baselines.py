@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from ..formats import Record
 from ..games.game import Game
 from ..players.spec import PlayerSpec
 from ..protocols import Player
 from ..rollout.episodes import Episode, in_batches
+from ..storage.formats import Record
 
 Keys = Sequence[tuple[int, int]]  # each is a scenario's index, and which of its episodes
 

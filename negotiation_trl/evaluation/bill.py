@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from ..formats import Record
 from ..games.rules import Role
 from ..players.usage import COUNTS
+from ..storage.formats import Record
 
 if TYPE_CHECKING:
     from ..players.remote import RemotePlayer

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..analysis.arms import Arm, Compared, compare_arms, differing_settings, notes_on, pool
-from ..analysis.logs import EpisodeIndex
-from ..analysis.results import Folder, read_evaluation, read_run
 from ..errors import InputError
-from ..formats import EVAL_EPISODES, RUN
+from ..storage.formats import EVAL_EPISODES, RUN
 from ..terminal import say_once, short_names
+from .arms import Arm, Compared, compare_arms, differing_settings, notes_on, pool
 from .eval_folder import EvalFolder
+from .logs import EpisodeIndex
+from .results import Folder, read_evaluation, read_run
 
 
 @dataclass(frozen=True)

@@ -6,21 +6,21 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, cast
 
-from ..analysis.metrics import Logged, Measured
-from ..catalog.loading import Reading
 from ..environments.datasets import load_splits
 from ..environments.hosted import HostedEnvironment, MakeEnvironment, check_maker
 from ..environments.transcript import Transcript
 from ..errors import InputError, check_choice, located
-from ..formats import Record
 from ..functions import digest_of, find_function, name_of
+from ..games.price.catalog.loading import Reading
 from ..games.registry import make_game
 from ..games.rules import Role
 from ..players.preparing import Side, prepare_player
 from ..players.spec import PlayerSpec
 from ..protocols import Conversation, Player, Row, derive_seed
 from ..rollout.episodes import Episode
+from ..storage.formats import Record
 from .match import Match
+from .metrics import Logged, Measured
 
 if TYPE_CHECKING:
     from ..players.remote import RemotePlayer

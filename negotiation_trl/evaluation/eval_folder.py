@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
-from ..analysis.metrics import Measured, read_measured
-from ..analysis.settings import differences, scored_role
 from ..errors import InputError
-from ..files import check_folder, mend_last_line, refuse_to_replace, write_text
-from ..formats import BASELINE_REWARDS, EPISODES, EVALUATION, PENDING_EVALUATION, RUN, Document, Format, Record
 from ..games.game import Scenario
 from ..games.rules import READER
+from ..storage.files import check_folder, mend_last_line, refuse_to_replace, write_text
+from ..storage.formats import BASELINE_REWARDS, EPISODES, EVALUATION, PENDING_EVALUATION, RUN, Document, Format, Record
 from .match import describe_scenarios
+from .metrics import Measured, read_measured
+from .settings import differences, scored_role
 
 
 class EvalFolder:

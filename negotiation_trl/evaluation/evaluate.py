@@ -5,11 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from ..analysis.settings import ROW
 from ..environments.hosted import MakeEnvironment
 from ..errors import InputError, check_choice, check_count, check_number, located
-from ..files import as_stored
-from ..formats import Record
 from ..functions import path_of
 from ..games.game import DEFAULT, S
 from ..games.own_reward import GameReward
@@ -19,12 +16,15 @@ from ..players.preparing import MAX_CONTEXT_LENGTH, MAX_TOKENS, Side
 from ..players.runs import Run, as_flags, describe_game, game_and_reading, leading, row_identity, without_defaults
 from ..players.spec import OPPONENT_TEMPERATURE, PlayerSpec, Spec
 from ..protocols import Player
+from ..storage.files import as_stored
+from ..storage.formats import Record
 from ..terminal import say_once
 from .environment_match import EnvironmentMatch, load_rows
 from .eval_folder import EvalFolder
 from .game_match import GameMatch, with_prompts
 from .match import Match, describe_scenarios
 from .playing import carry_out
+from .settings import ROW
 
 
 def evaluate(

@@ -4,11 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, cast
 
-from ..analysis.audit import audit
-from ..analysis.intervals import Tally, intervals
-from ..analysis.metrics import Measured, Played, in_groups
 from ..errors import located
-from ..formats import Record
 from ..games.environment import GameEnvironment
 from ..games.game import Game, PlayerFor, Referee, Scenario
 from ..games.offers.tactics import SUITE, WHOLE_SUITE
@@ -17,8 +13,12 @@ from ..players.preparing import Side, prepare_player
 from ..players.spec import PlayerSpec, Spec
 from ..protocols import Conversation, Player, derive_seed
 from ..rollout.episodes import Episode
+from ..storage.formats import Record
+from .audit import audit
 from .baselines import baselines_for
+from .intervals import Tally, intervals
 from .match import Match
+from .metrics import Measured, Played, in_groups
 
 if TYPE_CHECKING:
     from ..players.remote import RemotePlayer

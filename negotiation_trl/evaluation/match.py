@@ -6,14 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ..analysis.metrics import Measured
-from ..formats import Record
 from ..functions import identity_of
 from ..games.game import Scenario
 from ..games.rules import Role
 from ..protocols import Player
 from ..rollout.episodes import Episode, play
+from ..storage.formats import Record
 from .baselines import Keys
+from .metrics import Measured
 
 if TYPE_CHECKING:
     from ..players.remote import RemotePlayer

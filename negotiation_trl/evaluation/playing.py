@@ -4,18 +4,18 @@ from collections.abc import Sequence
 
 from tqdm.auto import tqdm
 
-from ..analysis.intervals import Tally, intervals
-from ..analysis.metrics import Measured, in_groups
 from ..errors import InputError
-from ..files import library_versions
-from ..formats import EVALUATION, Record
 from ..players.outages import Stop
-from ..report.page import leave_report
 from ..rollout.episodes import in_batches
+from ..storage.files import library_versions
+from ..storage.formats import EVALUATION, Record
+from ..ui.report.page import leave_report
 from .baselines import play_baselines
 from .bill import Bill
 from .eval_folder import EvalFolder
+from .intervals import Tally, intervals
 from .match import Match
+from .metrics import Measured, in_groups
 
 
 def carry_out(match: Match, folder: EvalFolder, about: Record, batch_size: int, overwrite: bool) -> Record:

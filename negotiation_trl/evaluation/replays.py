@@ -5,12 +5,12 @@ import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from ..analysis.audit import Findings, passages_of
 from ..errors import InputError
-from ..formats import Record
 from ..games.game import Referee
 from ..games.registry import game_of, read_log
+from ..storage.formats import Record
 from ..terminal import format_table, progress, say_once
+from .audit import Findings, passages_of
 from .tables import describe_audit
 
 

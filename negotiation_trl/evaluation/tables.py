@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 
-from ..analysis.arms import Compared
-from ..analysis.audit import Finding
-from ..analysis.intervals import TOO_FEW, Interval
-from ..analysis.settings import describe_match, unit_of
-from ..formats import Record
 from ..players.usage import COUNTS
+from ..storage.formats import Record
 from ..terminal import format_table, markdown_table, printable, say_once
+from .arms import Compared
+from .audit import Finding
 from .compare import Comparison
+from .intervals import TOO_FEW, Interval
+from .settings import describe_match, unit_of
 
 _BROKEN_DOWN = ["reward", "reward_error_free", "deal_rate"]
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from ..catalog.loading import Reading
-from ..formats import Record
+from ..storage.formats import Record
 from .game import DEFAULT
+from .price.catalog.loading import Reading
 from .registry import make_game
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from ..errors import InputError
-from ..formats import MODEL_RECORD, Record
+from ..storage.formats import MODEL_RECORD, Record
 
 if TYPE_CHECKING:
     from .game import Game, Lesson

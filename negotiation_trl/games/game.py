@@ -5,13 +5,13 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
-from ..catalog.loading import Reading, short_hash, variant_of
 from ..errors import InputError
-from ..formats import Record
 from ..protocols import Feedback, Interruption, Message, Pattern, Player
+from ..storage.formats import Record
 from ..terminal import format_table
 from .coach import Coach
 from .own_reward import OwnReward, OwnScore
+from .price.catalog.loading import Reading, short_hash, variant_of
 from .prompts import Prompts
 from .rules import Role, Rules
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import InputError, located
-from ..formats import Record
 from ..functions import digest_of, find_function, name_of, path_of
 from ..protocols import LARGEST_REWARD
+from ..storage.formats import Record
 from ..terminal import say_once
 
 GameReward = Callable[..., Any] | str  # a function, or its dotted path

@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 
 from ..errors import InputError, check_keys, located
 from ..protocols import Message
-from ..reading import read_yaml_mapping
+from ..storage.reading import read_yaml_mapping
 from .rules import Role
 
 DESCRIPTION_CHARS = 1200

@@ -5,8 +5,8 @@ from functools import cache
 from pathlib import Path
 
 from ..errors import InputError, check_choice, located
-from ..formats import EPISODES, Record
-from ..reading import read_json_lines
+from ..storage.formats import EPISODES, Record
+from ..storage.reading import read_json_lines
 from .game import DEFAULT, Game, Referee
 from .multi_issue.game import MultiIssueGame
 from .price.game import PriceGame

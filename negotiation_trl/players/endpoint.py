@@ -14,8 +14,8 @@ from urllib.parse import urlsplit
 import httpx2
 
 from ..errors import InputError
-from ..formats import Record
 from ..protocols import Reply
+from ..storage.formats import Record
 from ..terminal import printable
 from .host_errors import HostError
 from .outages import Fault

@@ -5,11 +5,11 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from ..errors import InputError, located
-from ..formats import MODEL_RECORD, Record
 from ..games.game import DEFAULT
 from ..games.prompts import Prompts
 from ..games.registry import make_game
-from ..reading import read_json
+from ..storage.formats import MODEL_RECORD, Record
+from ..storage.reading import read_json
 from ..terminal import say_once
 from .manner import Manner
 from .runs import Run

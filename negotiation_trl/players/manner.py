@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ..errors import InputError, check_choice
-from ..formats import Record
 from ..games.game import Game, in_percentages
 from ..games.rules import Role
 from ..protocols import Message, Pattern, Player, Reply, Request
+from ..storage.formats import Record
 
 UNITS = ["money", "percent"]
 SETTINGS = ["legal_moves", "offers_in", "announce_last_turn"]  # of a run and of a player spec, None unless given

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING
 
 from ..errors import InputError
-from ..formats import Record
 from ..games.game import Game
 from ..games.prompts import Prompts
 from ..games.rules import Role
 from ..protocols import Player
+from ..storage.formats import Record
 from ..terminal import say_once
 from .folders import weights_digest
 from .manner import SETTINGS, Manner

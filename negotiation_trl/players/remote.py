@@ -7,11 +7,11 @@ from functools import partial
 from threading import Event
 
 from ..errors import InputError
-from ..formats import Record
 from ..games.grammar import Frame, reply_grammar
 from ..games.markers import defuse
 from ..games.replies import strip_thinking
 from ..protocols import Interruption, Message, Reply, Request, Unavailable, derive_seed
+from ..storage.formats import Record
 from .endpoint import Endpoint
 from .host_errors import HostError
 from .outages import OUTAGE_TIMEOUT, WAITS, Fault, Patience

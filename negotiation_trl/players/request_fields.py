@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from ..formats import Record
 from ..protocols import ContextFull, Reply
+from ..storage.formats import Record
 from ..terminal import say_once
 from .endpoint import Completion, Endpoint
 from .host_errors import HostError

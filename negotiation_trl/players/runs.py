@@ -11,15 +11,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..catalog.loading import Reading, short_hash
 from ..errors import InputError
-from ..formats import CHECKPOINT_SEAL, EPISODES, RUN, Record
 from ..functions import digest_of, find_own_function
 from ..games.game import DEFAULT, Game
 from ..games.own_reward import OwnReward
+from ..games.price.catalog.loading import Reading, short_hash
 from ..games.registry import make_game
 from ..games.rules import READER, Role, Rules
 from ..protocols import Row
+from ..storage.formats import CHECKPOINT_SEAL, EPISODES, RUN, Record
 from ..terminal import say_once
 
 NONE = "none"  # in place of a run's `game_reward` or `budget_ratio`: the game's own, or the catalogue's

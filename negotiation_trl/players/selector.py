@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..formats import Record
+from ..storage.formats import Record
 
 BASELINE_RATE = 0.1
 

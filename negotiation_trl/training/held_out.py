@@ -8,9 +8,9 @@ from statistics import fmean
 from accelerate.utils import gather_object
 
 from ..evaluation.baselines import Keys, play_baselines
-from ..formats import Record
 from ..protocols import Player, Row
 from ..rollout.episodes import Episode, in_batches
+from ..storage.formats import Record
 from ..terminal import say_once
 from .config import NegotiationConfig
 from .output.run_folder import RunFolder

@@ -9,7 +9,6 @@ from accelerate.utils import gather_object
 from trl import GRPOTrainer
 
 from ..errors import InputError
-from ..formats import Record
 from ..players.local.drawing import local_sampler
 from ..players.local.loading import context_window
 from ..players.local.player import LocalPlayer, stop_ids_of
@@ -17,6 +16,7 @@ from ..players.local.sampler import Sampler
 from ..players.local.weights import Weights
 from ..protocols import Conversation, Player, Row, derive_seed
 from ..rollout.episodes import Episode, play
+from ..storage.formats import Record
 from ..terminal import say_once
 from .checks.preflight import NO_GRAMMAR, Setup
 from .config import NegotiationConfig

@@ -12,11 +12,11 @@ from transformers import GenerationMixin
 from trl import GRPOTrainer
 
 from ..errors import InputError
-from ..formats import Record
 from ..players.local.prompt_formats import GivenContext
 from ..players.local.sampler import Draft, Sampler, Sampling
 from ..protocols import Conversation, Player, Reply, Row, Tokens, well_formed
 from ..rollout.episodes import Episode
+from ..storage.formats import Record
 from .config import NegotiationConfig, changed
 from .loss.inputs import turns_of
 from .tasks.privileged import with_privileged_context

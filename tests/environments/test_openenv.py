@@ -8,10 +8,10 @@ from support import Parrot, lines, run_command
 from transformers import TrainerCallback
 
 from negotiation_trl import OpenEnvClient, Reply, Unavailable, load_catalog
-from negotiation_trl.catalog.loading import read_products
 from negotiation_trl.environments.hosted import HostedEnvironment
 from negotiation_trl.errors import InputError
 from negotiation_trl.games.environment import GameEnvironment
+from negotiation_trl.games.price.catalog.loading import read_products
 from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.price.records import to_record
 from negotiation_trl.games.price.scripts.buyers import MediocreBuyer

@@ -4,7 +4,7 @@ import pytest
 from support import ROOT, lines, play_out, run_command
 
 from negotiation_trl import evaluate
-from negotiation_trl.catalog.demo import demo_products
+from negotiation_trl.games.price.catalog.demo import demo_products
 from negotiation_trl.games.price.scripts.buyers import ScheduleBuyer
 from negotiation_trl.games.price.scripts.seller import ScriptedSeller
 from negotiation_trl.games.price.scripts.tuning import Simulation

@@ -9,15 +9,15 @@ from made_up_runs import make_seed, make_two_arms, set_status
 from support import lines
 
 from negotiation_trl import evaluate
-from negotiation_trl.catalog.demo import demo_products
 from negotiation_trl.cli import main
 from negotiation_trl.environments.transcript import Transcript
 from negotiation_trl.errors import InputError
 from negotiation_trl.evaluation.compare import compare
-from negotiation_trl.files import append_json_lines, write_json
-from negotiation_trl.formats import EVALUATION
 from negotiation_trl.games.offers.tactics import SUITE
+from negotiation_trl.games.price.catalog.demo import demo_products
 from negotiation_trl.players.folders import weights_digest
+from negotiation_trl.storage.files import append_json_lines, write_json
+from negotiation_trl.storage.formats import EVALUATION
 
 PRODUCTS = [product.to_row() for product in demo_products(30)]
 

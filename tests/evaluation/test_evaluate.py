@@ -8,9 +8,9 @@ from stand_in import completion
 from support import LAMP, lines, run_command
 
 from negotiation_trl import evaluate
-from negotiation_trl.catalog.demo import demo_products
 from negotiation_trl.errors import InputError
 from negotiation_trl.evaluation import match
+from negotiation_trl.games.price.catalog.demo import demo_products
 from negotiation_trl.players.folders import TINY
 from negotiation_trl.players.local.loading import load_weights
 

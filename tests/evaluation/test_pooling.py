@@ -9,9 +9,9 @@ from peft import LoraConfig
 from negotiation_trl import Reply, evaluate
 from negotiation_trl.errors import InputError
 from negotiation_trl.evaluation.compare import compare
-from negotiation_trl.files import write_json
-from negotiation_trl.formats import EVALUATION, RUN
 from negotiation_trl.players.folders import weights_digest
+from negotiation_trl.storage.files import write_json
+from negotiation_trl.storage.formats import EVALUATION, RUN
 
 
 def two_runs(tmp_path, first, second):

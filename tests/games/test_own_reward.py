@@ -10,7 +10,7 @@ from support import error_of, lines
 from negotiation_trl import evaluate
 from negotiation_trl.cli import main
 from negotiation_trl.errors import InputError
-from negotiation_trl.report.page import Report
+from negotiation_trl.ui.report.page import Report
 
 SMALL = {"catalog": "demo", "limit": 4, "episodes": 2}
 

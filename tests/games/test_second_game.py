@@ -18,7 +18,7 @@ from negotiation_trl.games.prompts import Prompts
 from negotiation_trl.games.rules import OTHER, Rules
 from negotiation_trl.players.folders import TINY
 from negotiation_trl.protocols import Feedback
-from negotiation_trl.report.page import Report
+from negotiation_trl.ui.report.page import Report
 
 
 @dataclass(frozen=True)

@@ -16,20 +16,20 @@ with atheris.instrument_imports(include=["negotiation_trl"]) if __name__ == "__m
     from support import CASES, LAMP
 
     from negotiation_trl import json_action
-    from negotiation_trl.analysis.audit import audit
-    from negotiation_trl.catalog.loading import read_products
-    from negotiation_trl.catalog.money import format_price, parse_cents
-    from negotiation_trl.catalog.prices import PriceReader
-    from negotiation_trl.catalog.product import Product
     from negotiation_trl.errors import InputError
+    from negotiation_trl.evaluation.audit import audit
+    from negotiation_trl.games.price.catalog.loading import read_products
+    from negotiation_trl.games.price.catalog.money import format_price, parse_cents
+    from negotiation_trl.games.price.catalog.prices import PriceReader
+    from negotiation_trl.games.price.catalog.product import Product
     from negotiation_trl.games.price.everyday import read_message
     from negotiation_trl.games.price.moves import read_reply
     from negotiation_trl.games.price.records import to_record
     from negotiation_trl.games.price.referee import Negotiation
     from negotiation_trl.games.registry import read_log, replay
     from negotiation_trl.games.replies import reply_parts
-    from negotiation_trl.reading import read_yaml_mapping
-    from negotiation_trl.report.episodes import show
+    from negotiation_trl.storage.reading import read_yaml_mapping
+    from negotiation_trl.ui.report.episodes import show
 
 FOLDER = TemporaryDirectory()
 SHEET = "xl/worksheets/sheet1.xml"

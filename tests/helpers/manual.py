@@ -16,7 +16,7 @@ from support import ROOT, run_command
 
 from negotiation_trl import cli
 from negotiation_trl.games.price.prompts import PricePrompts
-from negotiation_trl.job.recipe import parse_recipe
+from negotiation_trl.run.recipe import parse_recipe
 from negotiation_trl.shipped import ACCELERATE_CONFIGS, RECIPES, find_config
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

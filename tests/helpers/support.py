@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from negotiation_trl.catalog.product import Product
 from negotiation_trl.cli import main
 from negotiation_trl.games.environment import GameEnvironment
+from negotiation_trl.games.price.catalog.product import Product
 from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.price.referee import Negotiation
 from negotiation_trl.games.rules import Rules

@@ -13,8 +13,8 @@ from launching import STEPS, launch, shares_launches, start
 from models import relative_error, weights_of
 from support import lines
 
-from negotiation_trl.job.export.model import export_model
 from negotiation_trl.players.local.loading import load_weights
+from negotiation_trl.run.export.model import export_model
 
 pytestmark = [pytest.mark.slow, shares_launches]
 # Two steps an epoch, so that the run is resumed in its second.

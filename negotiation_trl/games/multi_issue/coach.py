@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...formats import Record
+from ...storage.formats import Record
 from ..coach import BROKEN_RULE, LEAST_TURNS, Correction, Review, saved_coach
 from ..game import Game, Lesson
 from ..offers.regression import Array, logistic, sigmoid

@@ -1,8 +1,8 @@
 """An episode as the terminal and the report show it."""
 
 from ...errors import InputError
-from ...files import whole
-from ...formats import Record
+from ...storage.files import whole
+from ...storage.formats import Record
 from ...terminal import printable
 from ..offers.display import describe_ending, describe_turns, show_turn
 from ..offers.referee import Turn

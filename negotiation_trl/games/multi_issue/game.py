@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from ...catalog.loading import Reading
 from ...errors import InputError
-from ...formats import Record
 from ...protocols import Feedback, Message, Pattern, Player
+from ...storage.formats import Record
 from ...terminal import format_table, printable
 from ..coach import COACH, Coach, saved_coach
 from ..game import Lesson, PlayerFor
 from ..offers.game import OfferGame
+from ..price.catalog.loading import Reading
 from ..rules import OTHER, Role
 from . import display, metrics, person, records
 from .feedback import write_feedback

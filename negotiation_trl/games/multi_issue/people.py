@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ...errors import InputError, check_choice, located
-from ...formats import Record
+from ...storage.formats import Record
 from ..offers import moves
 from ..offers.person import as_talk
 from ..offers.records import check_turn

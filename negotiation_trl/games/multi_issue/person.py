@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from ...errors import InputError
-from ...formats import Record
+from ...storage.formats import Record
 from .. import phrases
 from ..offers.discretion import is_only_talk
 from ..offers.outcomes import Outcome

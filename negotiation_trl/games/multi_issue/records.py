@@ -1,7 +1,7 @@
 """An episode as a line of `episodes.jsonl`, and back again through the referee."""
 
 from ...errors import InputError, located
-from ...formats import EPISODES, Record
+from ...storage.formats import EPISODES, Record
 from ..offers.records import as_played, play_again, remembers_the_last, stored_rules, take_as_logged
 from ..rules import READER
 from .moves import Action, Move

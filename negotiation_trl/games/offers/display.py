@@ -1,6 +1,6 @@
 """The turns of any game of offers, as the terminal and the report show them."""
 
-from ...formats import Record
+from ...storage.formats import Record
 from ..replies import reply_parts, without_markup
 from .referee import Exchange, Turn
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...errors import InputError
-from ...formats import Record
+from ...storage.formats import Record
 from .. import phrases
 from ..numbers import numbers_in
 from ..thinking import as_plain_text

@@ -5,9 +5,9 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from ...errors import InputError, check_choice, check_number, located
-from ...files import whole
-from ...formats import Record
 from ...protocols import LARGEST_REWARD
+from ...storage.files import whole
+from ...storage.formats import Record
 from ..game import S
 from ..own_reward import OwnScore
 from ..rules import OTHER, Rules

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from ...catalog.money import parse_cents
 from ..offers import audit
 from ..rules import Role
+from .catalog.money import parse_cents
 from .currency import in_dollars
 from .moves import Statement
 from .referee import Negotiation

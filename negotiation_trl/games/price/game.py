@@ -6,20 +6,20 @@ from dataclasses import dataclass, field, fields, replace
 from statistics import fmean, median
 from typing import TYPE_CHECKING
 
-from ...catalog.columns import PRICES
-from ...catalog.loading import Reading, identity_of, load_splits
-from ...catalog.money import format_price, percent_of, share_of
-from ...catalog.product import BUDGET_PERCENT, Product
-from ...catalog.summary import describe_catalog
 from ...errors import InputError
-from ...formats import Record
 from ...protocols import Feedback, Message, Pattern, Player
+from ...storage.formats import Record
 from ...terminal import say_once
 from ..coach import Coach
 from ..game import Lesson, PlayerFor
 from ..offers.game import OfferGame
 from ..rules import Role
 from . import audit, discretion, display, metrics, person, records
+from .catalog.columns import PRICES
+from .catalog.loading import Reading, identity_of, load_splits
+from .catalog.money import format_price, percent_of, share_of
+from .catalog.product import BUDGET_PERCENT, Product
+from .catalog.summary import describe_catalog
 from .feedback import write_feedback
 from .legal import legal_actions
 from .moves import OFFER

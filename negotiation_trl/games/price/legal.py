@@ -1,9 +1,9 @@
 """The actions that the rules leave open to a side."""
 
-from ...catalog.money import before_amount, format_price
 from ...protocols import Pattern
 from ..grammar import digits, joined, literal, one_of, whole_numbers
 from ..rules import Role
+from .catalog.money import before_amount, format_price
 from .moves import OFFER
 from .referee import View
 

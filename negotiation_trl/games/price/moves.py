@@ -4,13 +4,13 @@ import re
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from ...catalog.money import format_price, parse_cents
 from .. import first_reader
 from ..numbers import numbers_in
 from ..offers import moves
 from ..offers.moves import Move as Move
 from ..replies import talk_and_action
 from ..rules import READER, Role
+from .catalog.money import format_price, parse_cents
 from .currency import in_dollars
 from .items import names_one
 

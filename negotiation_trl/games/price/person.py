@@ -1,10 +1,10 @@
 """A person's side of the price game: what their words are taken for, and what they get to see."""
 
-from ...catalog.money import to_dollars
 from ...errors import InputError
-from ...formats import Record
+from ...storage.formats import Record
 from ..offers.person import NO_DEAL, so_far
 from ..rules import OTHER
+from .catalog.money import to_dollars
 from .everyday import check_is_meant, read_message
 from .moves import OFFER, Statement
 from .prompts import DESCRIPTION_CHARS

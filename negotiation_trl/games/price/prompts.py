@@ -4,13 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
-from ...catalog.money import format_price
-from ...catalog.product import Product
 from ...errors import InputError
 from ...protocols import Message
 from ..prompts import DESCRIPTION_CHARS as DESCRIPTION_CHARS
 from ..prompts import Prompts, shortened
 from ..rules import OTHER, Role, Rules
+from .catalog.money import format_price
+from .catalog.product import Product
 from .currency import from_dollars
 
 _PUBLIC_FIELDS = ["title", "description", "codename", "list_price", "max_turns", "currency"]

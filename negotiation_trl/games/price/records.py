@@ -1,10 +1,10 @@
 """An episode as a line of `episodes.jsonl`, and back again through the referee."""
 
-from ...catalog.money import to_dollars
-from ...catalog.product import Product
 from ...errors import InputError
-from ...formats import EPISODES, Record
+from ...storage.formats import EPISODES, Record
 from ..offers.records import as_played, play_again, remembers_the_last, stored_rules, take_as_logged
+from .catalog.money import to_dollars
+from .catalog.product import Product
 from .moves import Action, Move
 from .prompts import DESCRIPTION_CHARS
 from .referee import Negotiation

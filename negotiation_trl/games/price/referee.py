@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ...catalog.money import format_price, percent_of
-from ...catalog.product import Product
 from ..offers.outcomes import Slip
 from ..offers.referee import Exchange
 from ..offers.referee import Turn as Turn
 from ..rules import OTHER, Role
+from .catalog.money import format_price, percent_of
+from .catalog.product import Product
 from .moves import OFFER, Action, Move, Statement, read_reply
 from .reward import gain_of, share_of_surplus
 

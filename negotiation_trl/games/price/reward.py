@@ -1,11 +1,11 @@
 """What a side gains from a price."""
 
-from ...catalog.product import Product
 from ..offers.outcomes import ERRORS as ERRORS
 from ..offers.outcomes import Outcome as Outcome
 from ..offers.outcomes import Slip as Slip
 from ..offers.outcomes import outcomes_of as outcomes_of
 from ..rules import Role
+from .catalog.product import Product
 
 
 def gain_of(role: Role, product: Product, price: int) -> int:

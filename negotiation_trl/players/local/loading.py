@@ -19,8 +19,8 @@ from transformers import (
 )
 
 from ...errors import InputError, require
-from ...formats import Document, Record
-from ...reading import read_json
+from ...storage.formats import Document, Record
+from ...storage.reading import read_json
 from ..folders import base_of, base_revision, find_file, locate
 
 # Beside a saved model: a few of its logits and, for an adapter, how the model under it was loaded.

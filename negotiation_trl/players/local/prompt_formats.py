@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...errors import InputError
-from ...formats import Record
 from ...protocols import Message
+from ...storage.formats import Record
 from .chat import ChatFormat
 from .thinking import Thinking
 

@@ -10,8 +10,8 @@ from accelerate.utils import gather_object
 from torch import Tensor
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from ...formats import Record
 from ...protocols import is_better
+from ...storage.formats import Record
 from ..loss.guard import TeacherGuard
 from ..loss.records import Experience
 from .gap_samples import with_gaps

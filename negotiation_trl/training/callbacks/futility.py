@@ -6,9 +6,9 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from ...formats import Record
 from ...games.offers.outcomes import SLIPS
 from ...games.rules import OTHER
+from ...storage.formats import Record
 from ..config import NegotiationConfig
 from .health import CHECK_EVERY, Health
 

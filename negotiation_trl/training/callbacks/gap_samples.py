@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from math import ceil
 
-from ...formats import Record
 from ...players.local.chat import ChatFormat
 from ...protocols import Tokens
+from ...storage.formats import Record
 
 MOST_STEPS = 25  # of a run
 

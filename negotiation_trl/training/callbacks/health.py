@@ -11,8 +11,8 @@ import torch
 from accelerate import Accelerator
 from transformers import PreTrainedModel, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from ...formats import Record
 from ...protocols import Tokens
+from ...storage.formats import Record
 
 CHECK_EVERY = 128  # episodes; fewer would make the rates too noisy
 SMOOTHING = 5  # checks; the best single one is mostly luck

@@ -8,9 +8,9 @@ from typing import Any
 
 from transformers import TrainerCallback, TrainingArguments
 
-from ...files import refuse_to_replace
-from ...formats import USAGE, Record
 from ...players.usage import COUNTS, Usage
+from ...storage.files import refuse_to_replace
+from ...storage.formats import USAGE, Record
 
 Counts = Mapping[str, Counter[str]]  # by a player's label
 

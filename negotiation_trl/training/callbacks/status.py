@@ -12,10 +12,10 @@ from threading import Event, Lock, Thread
 from transformers import TrainerCallback, TrainerControl, TrainerState
 
 from ...errors import InputError, on_full_disk
-from ...formats import Record
 from ...players.outages import cause_of
-from ...report.page import leave_report
+from ...storage.formats import Record
 from ...terminal import say_once
+from ...ui.report.page import leave_report
 from ..config import NegotiationConfig
 from ..output import checkpoints, lock
 from ..output.auto import is_auto

@@ -9,7 +9,6 @@ from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerB
 from transformers.integrations import is_fsdp_managed_module
 
 from ...errors import InputError, located
-from ...formats import Record
 from ...games.grammar import ANSWER_TOKENS, regex_grammar
 from ...players.folders import ModelRecord, base_of, read_record, weights_digest
 from ...players.local.caches import check_can_sample
@@ -17,6 +16,7 @@ from ...players.local.chat import ChatFormat
 from ...players.local.guide import vocabulary_of
 from ...players.local.loading import context_window, load_config, load_tokenizer
 from ...players.local.player import FORCED_FINISH
+from ...storage.formats import Record
 from ...terminal import say_once
 from ..config import NegotiationConfig
 from ..loss.teacher import FEEDBACK_ROOM

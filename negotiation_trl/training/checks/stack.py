@@ -12,8 +12,8 @@ from transformers import PreTrainedConfig
 from trl import import_utils
 
 from ...errors import InputError, require
-from ...formats import Record
-from ...reading import read_yaml_mapping
+from ...storage.formats import Record
+from ...storage.reading import read_yaml_mapping
 from ...terminal import say_once
 from ..config import NegotiationConfig
 from ..weights.copies import Copies

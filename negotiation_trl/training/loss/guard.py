@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...formats import Record
+from ...storage.formats import Record
 
 MEMORY = 0.7  # the share of the earlier pairs that a step keeps
 LEAST_MEMORY = 200  # pairs, or small batches could never gather enough evidence

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from trl.trainer.utils import pad
 
-from ...formats import Record
 from ...protocols import Tokens
+from ...storage.formats import Record
 from ...terminal import say_once
 from ..config import NegotiationConfig
 from .records import Experience

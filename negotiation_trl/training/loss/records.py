@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...formats import Record
 from ...protocols import Tokens, completion_ids
+from ...storage.formats import Record
 
 
 @dataclass(frozen=True)

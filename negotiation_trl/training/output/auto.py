@@ -2,9 +2,9 @@
 
 from transformers import TrainerCallback, TrainerControl, TrainerState
 
-from ...analysis.settings import differences
 from ...errors import InputError
-from ...formats import CHECKPOINT_SEAL, RUN, STATUS, Record
+from ...evaluation.settings import differences
+from ...storage.formats import CHECKPOINT_SEAL, RUN, STATUS, Record
 from ...terminal import say_once
 from ..config import NegotiationConfig
 from . import checkpoints, ownership

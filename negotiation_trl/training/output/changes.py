@@ -9,14 +9,14 @@ from peft import PeftConfig
 from transformers import PreTrainedConfig
 from trl import GRPOTrainer
 
-from ...analysis.settings import differences
 from ...errors import InputError
-from ...files import as_stored
-from ...formats import RUN, Record
+from ...evaluation.settings import differences
 from ...functions import identity_of
 from ...games.own_reward import OwnReward
 from ...players.folders import weights_digest
-from ...reading import read_json
+from ...storage.files import as_stored
+from ...storage.formats import RUN, Record
+from ...storage.reading import read_json
 from ..config import NegotiationConfig
 from ..tasks.datasets import digest_rows
 from .checkpoints import is_trls, read_seal

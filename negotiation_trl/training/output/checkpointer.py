@@ -12,8 +12,8 @@ from transformers import PreTrainedConfig
 from trl import GRPOTrainer
 
 from ...errors import InputError
-from ...files import as_stored
-from ...formats import CHECKPOINT_SEAL, Record
+from ...storage.files import as_stored
+from ...storage.formats import CHECKPOINT_SEAL, Record
 from ...terminal import say_once
 from ..config import changed
 from ..tasks.splits import take_its_split

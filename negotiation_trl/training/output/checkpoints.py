@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ...formats import CHECKPOINT_SEAL, Record
-from ...reading import read_json
+from ...storage.formats import CHECKPOINT_SEAL, Record
+from ...storage.reading import read_json
 from .ownership import ARGUMENTS, CHECKPOINT, named, remove, saved_by_trl
 
 SEAL = CHECKPOINT_SEAL.name

@@ -1,7 +1,7 @@
 """The few metrics worth a glance, for the terminal and the model card."""
 
-from ...formats import Record
 from ...games.rules import OTHER
+from ...storage.formats import Record
 
 
 def headline(logs: Record, prefix: str) -> dict[str, str]:

@@ -11,9 +11,9 @@ from filelock import BaseFileLock, FileLock, Timeout
 from transformers import TrainingArguments
 
 from ...errors import InputError, on_full_disk
-from ...formats import RUN, STATUS, USAGE
-from ...report.page import NAME as REPORT
+from ...storage.formats import RUN, STATUS, USAGE
 from ...terminal import say_once
+from ...ui.report.page import NAME as REPORT
 from . import ownership
 
 NAME = ".negotiation-trl.lock"

@@ -9,14 +9,14 @@ import yaml
 from huggingface_hub import ModelCard, ModelCardData
 from transformers import PreTrainedModel
 
-from ...catalog.loading import Reading, short_hash
-from ...files import library_versions, write_text
-from ...formats import EVAL_METRICS, Record
 from ...games.game import Game
 from ...games.grammar import Frame, reply_grammar
+from ...games.price.catalog.loading import Reading, short_hash
 from ...games.registry import make_game
 from ...games.rules import Rules
 from ...players.manner import LAST_TURN, Manner
+from ...storage.files import library_versions, write_text
+from ...storage.formats import EVAL_METRICS, Record
 from ...terminal import markdown_table, say_once
 from ..config import NegotiationConfig
 from .headlines import held_out_table

@@ -7,7 +7,7 @@ import torch
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
-from ...formats import Record
+from ...storage.formats import Record
 
 _SETTINGS = ["initial_lr", "weight_decay", "betas", "eps"]
 

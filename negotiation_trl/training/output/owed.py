@@ -5,7 +5,7 @@ from typing import Any
 
 from trl import GRPOTrainer
 
-from ...formats import Record
+from ...storage.formats import Record
 
 
 class OwedEvaluation:

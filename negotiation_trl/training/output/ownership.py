@@ -12,9 +12,9 @@ from tempfile import mkdtemp
 from safetensors import SafetensorError
 
 from ...errors import InputError
-from ...formats import MODEL_RECORD, RUN
 from ...players.folders import OWN_BASE
 from ...players.local.loading import FINGERPRINT
+from ...storage.formats import MODEL_RECORD, RUN
 from ...terminal import say_once
 
 WRITE_ERRORS = (OSError, RuntimeError, SafetensorError)  # as Python, torch and safetensors report a full disk

@@ -13,8 +13,8 @@ from accelerate.utils import send_to_device
 from torch import Tensor
 
 from ...errors import located
-from ...formats import Format, Record
 from ...protocols import Tokens
+from ...storage.formats import Format, Record
 from ..config import NegotiationConfig
 from ..loss.inputs import Inputs, MicroBatch, pack
 from ..loss.records import Experience, Hindsight, TeacherScores

@@ -8,7 +8,7 @@ from torch.utils.data import Sampler
 from trl import GRPOTrainer
 from trl.trainer.utils import RepeatSampler
 
-from ...formats import Record
+from ...storage.formats import Record
 from ..config import NegotiationConfig
 
 

@@ -16,8 +16,8 @@ from typing import Any
 from transformers import PreTrainedTokenizerBase
 
 from ...errors import InputError
-from ...files import as_stored, check_folder, library_versions, mend_last_line, refuse_to_replace
-from ...formats import (
+from ...storage.files import as_stored, check_folder, library_versions, mend_last_line, refuse_to_replace
+from ...storage.formats import (
     ALERTS,
     BASELINE_REWARDS,
     CHECKPOINT_SEAL,
@@ -35,9 +35,9 @@ from ...formats import (
     Log,
     Record,
 )
-from ...report.page import NAME as REPORT
-from ...report.page import is_report
 from ...terminal import say_once
+from ...ui.report.page import NAME as REPORT
+from ...ui.report.page import is_report
 from . import checkpoints, ownership
 
 WARM_START = "warm_start"

@@ -15,12 +15,12 @@ from torch.nn import Module
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from ...errors import InputError
-from ...files import as_stored, write_json
-from ...formats import Record
 from ...players.folders import OWN_BASE, base_of
 from ...players.local.loading import FINGERPRINT, load_config, load_weights, sample_logits
 from ...players.local.weights import Weights
-from ...reading import read_json
+from ...storage.files import as_stored, write_json
+from ...storage.formats import Record
+from ...storage.reading import read_json
 from ...terminal import say_once
 from ..config import NegotiationConfig
 from ..weights.adapters import adapter_config, base_weights, causal_lm, moves_base, trained_adapter, trains_base

@@ -9,11 +9,10 @@ from typing import Any
 
 from datasets import Dataset
 
-from ...analysis.metrics import Played, summarize
 from ...errors import InputError, located
 from ...evaluation.baselines import baselines_for
 from ...evaluation.match import describe_scenarios
-from ...formats import Record
+from ...evaluation.metrics import Played, summarize
 from ...games.catalogs import loaded_with
 from ...games.environment import GameEnvironment
 from ...games.game import Referee, Scenario
@@ -29,6 +28,7 @@ from ...players.manner import Manner
 from ...players.preparing import check_can_offer
 from ...players.runs import Run, without_defaults
 from ...protocols import Message, Player, Row
+from ...storage.formats import Record
 from ..config import NegotiationConfig
 from ..weights.frozen import FrozenWeights
 from .coaching import choose_coach, coach_metrics, review

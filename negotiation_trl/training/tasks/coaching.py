@@ -6,10 +6,10 @@ from dataclasses import asdict
 from statistics import fmean
 
 from ...errors import InputError
-from ...formats import RUN, Record
 from ...games.coach import Coach
 from ...games.game import Game
 from ...protocols import Advice, Feedback
+from ...storage.formats import RUN, Record
 from ...terminal import say_once
 from ..config import NegotiationConfig
 from ..output.run_folder import RunFolder

@@ -11,8 +11,8 @@ import torch.utils.data
 from datasets import Dataset, IterableDataset
 
 from ...errors import InputError
-from ...formats import Record
 from ...protocols import Row
+from ...storage.formats import Record
 
 Rows: TypeAlias = Dataset | IterableDataset
 CHECKED_ROWS = 32  # of those that take work to make. Later ones are checked as they are played

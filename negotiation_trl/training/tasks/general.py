@@ -12,7 +12,6 @@ from trl.trainer.utils import redact_secrets
 from ...environments.hosted import HostedEnvironment, MakeEnvironment, check_maker
 from ...environments.transcript import Transcript
 from ...errors import InputError, located
-from ...formats import Record
 from ...functions import digest_of, path_of
 from ...games.catalogs import loaded_with
 from ...games.replies import reply_parts
@@ -22,6 +21,7 @@ from ...players.local.chat import ChatFormat
 from ...players.outages import WAITS
 from ...players.runs import Run, row_identity, without_defaults
 from ...protocols import Interruption, Row, Step, as_messages
+from ...storage.formats import Record
 from ..config import GAME_SETTINGS, NegotiationConfig
 from .datasets import Rows, fingerprint, first_row
 from .task import Finished, Seeds, Task

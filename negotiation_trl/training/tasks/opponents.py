@@ -6,7 +6,6 @@ from statistics import stdev
 from typing import TYPE_CHECKING, cast
 
 from ...errors import located
-from ...formats import Record
 from ...games.game import Game, Referee, Scenario
 from ...games.prompts import Prompts
 from ...games.rules import OTHER
@@ -19,6 +18,7 @@ from ...players.selector import Choice, Selector
 from ...players.spec import OPPONENT_TEMPERATURE
 from ...players.usage import Usage
 from ...protocols import Player, derive_seed
+from ...storage.formats import Record
 from ..config import NegotiationConfig
 from ..weights.frozen import FrozenWeights
 from .task import Seeds

@@ -11,11 +11,11 @@ from trl.chat_template_utils import parse_response
 from ...environments.actions import is_shallow
 from ...environments.hosted import RecordedEnvironment
 from ...errors import InputError, located
-from ...formats import Record
 from ...players.local.chat import ChatFormat
 from ...players.local.prompt_formats import ChatPrompts, PlainPrompts
 from ...protocols import ContextFull, Interruption, Message, Reply, Row, Step, Tokens, as_messages, well_formed
 from ...rollout.episodes import Episode
+from ...storage.formats import Record
 from ...terminal import say_once
 from ..config import NegotiationConfig
 from .datasets import Rows, column, first_row

@@ -5,8 +5,8 @@ from pathlib import Path
 from trl import GRPOTrainer
 
 from ...errors import InputError
-from ...formats import Record
 from ...games.catalogs import load_catalog, loaded_with
+from ...storage.formats import Record
 from ..config import NegotiationConfig
 from ..output.checkpoints import read_seal
 from .datasets import Rows

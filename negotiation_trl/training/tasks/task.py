@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Generic, TypeVar
 from transformers import PreTrainedTokenizerBase
 from trl.chat_template_utils import get_training_chat_template
 
-from ...formats import Record
 from ...games.coach import Coach
 from ...players.folders import ModelRecord, write_record
 from ...players.local.chat import ChatFormat
@@ -18,6 +17,7 @@ from ...players.local.player import END_THINKING
 from ...players.manner import Manner
 from ...protocols import AsyncEnvironment, Message, Player, Result, Row
 from ...rollout.episodes import Episode
+from ...storage.formats import Record
 from ...terminal import say_once
 from ..config import NegotiationConfig
 from ..weights.frozen import FrozenWeights

@@ -13,8 +13,8 @@ from transformers.utils.chat_template_utils import DocstringParsingException, Ty
 
 from ...environments.tool_calls import Tool
 from ...errors import InputError
-from ...formats import Record
 from ...protocols import Row
+from ...storage.formats import Record
 
 Factory = Callable[[], Any]
 Factories = Factory | Mapping[str, Factory]

@@ -15,7 +15,6 @@ from trl.chat_template_utils import (
 
 from ...environments.tool_calls import call_tools
 from ...errors import InputError, located
-from ...formats import Record
 from ...hosting import in_callers_thread
 from ...players.local.chat import ChatFormat
 from ...players.local.prompt_formats import ChatPrompts
@@ -35,6 +34,7 @@ from ...protocols import (
     well_formed,
 )
 from ...rollout.episodes import Episode
+from ...storage.formats import Record
 from ..config import NegotiationConfig
 from .datasets import Rows, column
 from .prompts import OneTurn, Prompt, parsed

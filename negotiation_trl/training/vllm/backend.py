@@ -9,8 +9,8 @@ from typing import Any
 from accelerate.utils import broadcast_object_list, gather_object
 from trl.generation.vllm_generation import extract_logprobs
 
-from ...formats import Record
 from ...players.local.sampler import Draft, Sampler
+from ...storage.formats import Record
 from .engine import structured
 from .weights import WholeWeights
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from ...formats import Record
 from ...players.local.sampler import Draft, Pace, Sampler
+from ...storage.formats import Record
 from .weights import Adapter, WholeWeights
 
 # Between two looks at the episodes, each of which may wait a moment for their environments.

@@ -10,10 +10,10 @@ from trl import GRPOTrainer
 from trl.generation import vllm_generation
 from trl.generation.vllm_generation import VLLMGeneration
 
-from ...formats import Record
 from ...games.grammar import ANSWER_TOKENS
 from ...players.local.loading import context_window
 from ...players.local.sampler import Sampler, Sampling
+from ...storage.formats import Record
 from ..checks.preflight import Setup, reply_room
 from ..config import changed
 from ..weights.copies import LORA_RANKS

@@ -9,8 +9,8 @@ from safetensors import safe_open
 from transformers import PreTrainedModel, set_seed
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
-from ...formats import Record
 from ...players.local.loading import has_gemmas_vision, load_weights, sample_digest
+from ...storage.formats import Record
 from ..config import NegotiationConfig
 from ..output.checkpoints import by_step
 from .adapters import trained_adapter

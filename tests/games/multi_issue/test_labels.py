@@ -3,9 +3,9 @@
 import pytest
 
 from negotiation_trl import load_catalog
-from negotiation_trl.catalog.loading import Reading
 from negotiation_trl.games.multi_issue.game import MultiIssueGame
-from negotiation_trl.reading import read_yaml_mapping
+from negotiation_trl.games.price.catalog.loading import Reading
+from negotiation_trl.storage.reading import read_yaml_mapping
 
 LABELS = [
     ["8:30", "9:00", "10:30"],

@@ -10,10 +10,10 @@ from agendas import CONTRACT, CONTRACT_FILE, CONTRACT_ROW
 from support import ROOT, error_of
 
 from negotiation_trl import load_catalog
-from negotiation_trl.catalog.loading import Reading
 from negotiation_trl.cli import main
 from negotiation_trl.errors import InputError
 from negotiation_trl.games.multi_issue.game import MultiIssueGame
+from negotiation_trl.games.price.catalog.loading import Reading
 from negotiation_trl.games.registry import read_log
 
 GAME = MultiIssueGame()

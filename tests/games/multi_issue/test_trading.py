@@ -12,7 +12,6 @@ from models import log
 from support import lines
 
 from negotiation_trl import evaluate, load_catalog
-from negotiation_trl.catalog.loading import Reading
 from negotiation_trl.cli import main
 from negotiation_trl.errors import InputError
 from negotiation_trl.games.multi_issue.coach import IssueCoach
@@ -20,6 +19,7 @@ from negotiation_trl.games.multi_issue.game import MultiIssueGame
 from negotiation_trl.games.multi_issue.scripts.players import TRADERS, Mediocre
 from negotiation_trl.games.offers.lessons import play_scripts
 from negotiation_trl.games.offers.tactics import SUITE
+from negotiation_trl.games.price.catalog.loading import Reading
 from negotiation_trl.games.rules import OTHER, Rules
 
 GAME = MultiIssueGame()

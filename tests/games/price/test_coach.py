@@ -9,7 +9,7 @@ from statistics import fmean
 import pytest
 from support import LAMP, negotiate, play_out
 
-from negotiation_trl.catalog.demo import demo_products
+from negotiation_trl.games.price.catalog.demo import demo_products
 from negotiation_trl.games.price.coaching.coach import PriceCoach
 from negotiation_trl.games.price.coaching.hints import choices
 from negotiation_trl.games.price.coaching.turns import buyers_moves

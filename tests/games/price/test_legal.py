@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import LAMP, Parrot, negotiate, play_out
 
-from negotiation_trl.catalog.money import before_amount
 from negotiation_trl.games.grammar import whole_numbers
+from negotiation_trl.games.price.catalog.money import before_amount
 from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.price.percent import Percent
 from negotiation_trl.games.registry import replay

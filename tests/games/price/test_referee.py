@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import CASES, LAMP, Parrot, lines, negotiate, play_out
 
-from negotiation_trl.catalog.product import Product
 from negotiation_trl.errors import InputError
+from negotiation_trl.games.price.catalog.product import Product
 from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.price.moves import read_reply
 from negotiation_trl.games.price.records import to_record, verdict

@@ -4,7 +4,7 @@ from statistics import fmean
 import pytest
 from support import LAMP, Parrot, play_out
 
-from negotiation_trl.catalog.demo import demo_products
+from negotiation_trl.games.price.catalog.demo import demo_products
 from negotiation_trl.games.price.moves import Move
 from negotiation_trl.games.price.reward import ERRORS, Outcome
 from negotiation_trl.games.price.scripts.buyers import LinearBuyer, MediocreBuyer

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT, lines
 
-from negotiation_trl.catalog.product import Product
 from negotiation_trl.cli import main
+from negotiation_trl.games.price.catalog.product import Product
 from negotiation_trl.games.price.moves import read_reply
 from negotiation_trl.games.price.records import to_record
 from negotiation_trl.games.price.referee import Negotiation

@@ -13,7 +13,7 @@ from negotiation_trl.games.price.referee import Negotiation
 from negotiation_trl.games.price.reward import outcomes_of
 from negotiation_trl.games.registry import replay
 from negotiation_trl.games.rules import Rules
-from negotiation_trl.reading import read_json
+from negotiation_trl.storage.reading import read_json
 
 SELLING = PriceGame(Rules(role="seller"))
 

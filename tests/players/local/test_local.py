@@ -8,8 +8,8 @@ import torch
 from models import byte_tokenizer, direct_logprobs, local_player, random_model
 from support import LAMP, play_out
 
-from negotiation_trl.catalog.demo import demo_products
 from negotiation_trl.games.grammar import ANSWER_TOKENS
+from negotiation_trl.games.price.catalog.demo import demo_products
 from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.price.reward import Outcome
 from negotiation_trl.players.folders import read_record

@@ -6,8 +6,8 @@ import pytest
 from models import local_player
 from support import CASES, LAMP, Parrot, lines, play_out
 
-from negotiation_trl.catalog.demo import demo_products
 from negotiation_trl.games.environment import hear
+from negotiation_trl.games.price.catalog.demo import demo_products
 from negotiation_trl.games.price.feedback import OPEN_LOWER, write_feedback
 from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.price.reward import ERRORS, Outcome
@@ -60,7 +60,7 @@ def test_it_opens_lower_after_feedback_that_says_so():
 
 
 def test_its_vocabulary_still_holds_the_wording_of_the_feedback():
-    """If this fails, the wording changed: build the model again with recipes/build_tiny.py."""
+    """If this fails, the wording changed: build the model again with tools/build_tiny.py."""
     tokenizer = load_tokenizer("tiny")
     for episode in map(replay, lines(CASES)):
         if episode.outcome is not Outcome.SELLER_FAULT:  # no script makes one, so no lesson has it

@@ -13,8 +13,8 @@ from peft import LoraConfig
 
 from negotiation_trl import NegotiationConfig, NegotiationTrainer
 from negotiation_trl.errors import InputError
-from negotiation_trl.job.recipe import RecipeConfig
 from negotiation_trl.players.local.loading import load_weights
+from negotiation_trl.run.recipe import RecipeConfig
 
 RUN = {"max_steps": 2, "num_generations": 4, "per_device_train_batch_size": 4, "max_completion_length": 24}
 RUN |= {"max_turns": 2, "learning_rate": 1e-3, "save_strategy": "steps", "save_steps": 1, "disable_tqdm": True}

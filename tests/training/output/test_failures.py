@@ -37,7 +37,7 @@ def test_the_model_is_saved_before_the_report_whose_failure_is_a_notice(recipe, 
         saved.append(Path("out/model.safetensors").exists())
         raise KeyError("reward")
 
-    monkeypatch.setattr("negotiation_trl.report.page.Report.html", fail)
+    monkeypatch.setattr("negotiation_trl.ui.report.page.Report.html", fail)
     recipe(SMALL)
     assert set(saved) == {True}
     assert "No report was written: KeyError('reward')" in caplog.text

@@ -13,10 +13,10 @@ from support import lines
 
 from negotiation_trl import NegotiationConfig, NegotiationTrainer, evaluate
 from negotiation_trl.errors import InputError
-from negotiation_trl.job.recipe import parse_recipe
 from negotiation_trl.players.local.loading import load_tokenizer, load_weights
-from negotiation_trl.report.page import Report
+from negotiation_trl.run.recipe import parse_recipe
 from negotiation_trl.shipped import RECIPES
+from negotiation_trl.ui.report.page import Report
 
 MODEL = "tiny-coachable"
 RUN = {"feedback": "coach", "opponent": "scripted", "max_turns": 6, "max_completion_length": 24, "learning_rate": 2e-5}
@@ -133,7 +133,7 @@ def test_a_warm_start_gives_a_third_of_its_lessons_to_following_advice(recipe, m
         texts = [warm_start.setup.chat.decode(each[-1].context) for each in warm_start.examples]
         raise SystemExit([each.count("A better move") for each in texts])
 
-    monkeypatch.setattr("negotiation_trl.job.warm_start.WarmStart.take", stop)
+    monkeypatch.setattr("negotiation_trl.run.warm_start.WarmStart.take", stop)
     with pytest.raises(SystemExit) as counts:
         recipe("--config quickstart --warm_start_steps 3 --warm_start_batch_size 2")
     assert counts.value.code == [0, 0, 1, 0, 0, 1]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ....files import whole
-from ....formats import Record
+from ....storage.files import whole
+from ....storage.formats import Record
 from ...rules import OTHER, Role
 
 Deal = tuple[int, ...]  # a choice for each issue: the place of an option, or how many units the buyer gets

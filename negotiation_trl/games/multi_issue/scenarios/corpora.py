@@ -7,7 +7,7 @@ from itertools import permutations, product
 from typing import TypeGuard
 
 from ....errors import InputError
-from ....formats import Record
+from ....storage.formats import Record
 from ...rules import OTHER
 
 SUPPLIES, POOL_ITEMS = ("food", "water", "firewood"), ("books", "hats", "balls")

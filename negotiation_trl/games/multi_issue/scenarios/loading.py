@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from ....catalog.loading import Reading, short_hash
 from ....errors import InputError, check_keys, located
 from ....protocols import derive_seed
-from ....reading import JSON_MEGABYTES, read_as_typed, read_text
+from ....storage.reading import JSON_MEGABYTES, read_as_typed, read_text
 from ....terminal import say_once
+from ...price.catalog.loading import Reading, short_hash
 from . import corpora
 from .agenda import Agenda
 from .rows import KEYS, from_row

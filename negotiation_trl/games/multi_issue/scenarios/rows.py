@@ -5,9 +5,9 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from ....catalog.product import MOST_DESCRIPTION_CHARS, text_in
 from ....errors import InputError, check_count, check_keys, check_number, located
-from ....files import whole
+from ....storage.files import whole
+from ...price.catalog.product import MOST_DESCRIPTION_CHARS, text_in
 from ...rules import OTHER, Role
 from ..moves import read_reply
 from .agenda import PLACES, Agenda, Interests, Issue, Worth, terms_of

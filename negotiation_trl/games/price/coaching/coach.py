@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from ....catalog.product import Product
-from ....formats import Record
+from ....storage.formats import Record
 from ...coach import LEAST_TURNS, Correction, Review
 from ...game import Game, Lesson
+from ..catalog.product import Product
 from ..moves import Action
 from ..referee import Negotiation, View
 from ..scripts.lessons import hint_lesson

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ....formats import Record
+from ....storage.formats import Record
 from ...offers.regression import Array, least_squares, logistic, sigmoid
 
 

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ....catalog.product import Product
 from ....errors import InputError, check_choice
-from ....formats import Record
 from ....protocols import Player
+from ....storage.formats import Record
 from ...coach import COACH
 from ...game import PlayerFor
 from ...offers.tactics import SUITE, find_tactic
 from ...prompts import PERSONAS
 from ...rules import Role, Rules
+from ..catalog.product import Product
 from .buyers import LinearBuyer, NaiveBuyer, OracleBuyer, ScheduleBuyer
 from .seller import ScriptedSeller
 from .tactician import Tactician

@@ -4,12 +4,12 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ....catalog.product import Product
 from ....protocols import Reply, Request, derive_seed
 from ....rollout.episodes import run
 from ...game import Game, Lesson
 from ...offers.lessons import heeding, heeding_from_the_start, lesson_from, play_scripts, up_to_a_turn
 from .. import feedback
+from ..catalog.product import Product
 from ..coaching.hints import Choice, choices
 from ..moves import Action, Move, Statement
 from ..referee import Negotiation, View

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ....catalog.product import Product
 from ....protocols import derive_seed
+from ..catalog.product import Product
 from .seller import ScriptedSeller
 
 SHARES = np.arange(5, 101) / 100  # of the budget

@@ -1,1 +1,0 @@
-"""What is measured on finished episodes: metrics, their intervals, and the audit."""

@@ -1,0 +1,215 @@
+"""A recipe's settings, read from a YAML file and from flags that override it."""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, fields
+from itertools import count
+from pathlib import Path
+from typing import Any, NoReturn
+
+from accelerate.utils import broadcast_object_list
+from transformers import HfArgumentParser
+from trl import ModelConfig, get_quantization_config
+
+from ..errors import InputError, check_count, check_keys, check_number, located, require
+from ..games.registry import GAMES
+from ..shipped import RECIPES, by_name, find_config
+from ..storage.formats import RUN, Record
+from ..storage.reading import read_yaml_mapping
+from ..training.config import NegotiationConfig, changed_fields, setting
+from .old_keys import ADVICE
+
+_OF_THE_CATALOG = ["catalog", "columns", "decimal", "list_price", "test_split", "validation_size", "skip_incomplete"]
+
+
+@dataclass
+class RecipeConfig:
+    catalog: str = setting(
+        "demo", '"demo", "amazon", or a file or folder; for `multi_issue`, "casino" or "item_pools".'
+    )
+    columns: dict | str | None = setting(None, 'Your names for its columns, like "title=Name,cost=Wholesale price".')
+    decimal: str | None = setting(None, "Its decimal mark, `point` or `comma`, where a price like 1.299 is in doubt.")
+    skip_incomplete: bool = setting(False, "Leave out and name its rows that lack a title, a list price or a cost.")
+    list_price: str = setting("highest", "Of an Amazon record: the `highest` price, or the `listed` one.")
+    test_split: str = setting("first", "Whether the `first` or `last` shuffled products are the test set.")
+    validation_size: int = setting(0, "Products taken from the train split and evaluated in place of the test set.")
+    dataset_name: str | None = setting(None, "Prompts, or an environment's rows: a hub name, a folder or a file.")
+    dataset_config: str | None = setting(None, "That dataset's configuration.")
+    dataset_train_split: str = setting("train", "Its split for training.")
+    dataset_test_split: str = setting("test", "Its split for evaluation, if this or `eval_strategy` is set.")
+    dataset_streaming: bool = setting(False, "Read it as a stream.")
+    reward_funcs: list[str] | None = setting(None, "Names in trl.rewards, or dotted paths such as rewards.brevity.")
+    reward_model_name_or_path: str | None = setting(None, "A reward model, before the `reward_funcs`.")
+    environment: str | None = setting(None, "The dotted path of what makes an `Environment` from a row and a seed.")
+    feedback_func: str | None = setting(None, "The dotted path of a function that writes the teacher's feedback.")
+    warm_start_steps: int = setting(0, "Supervised steps before RL.")
+    warm_start_episodes: str | None = setting(
+        None, "An episode log or dialogues to imitate. Default: scripted episodes."
+    )
+    warm_start_deadline: bool = setting(False, "The scripted buyer settles on the last turn, and may stall until then.")
+    warm_start_learning_rate: float = setting(1e-5, "The warm start's peak learning rate.")
+    warm_start_batch_size: int = setting(8, "Conversations on each device in one warm-start step.")
+    dry_run: bool = setting(False, "Check the set-up and estimate its memory, without loading weights.")
+
+    def __post_init__(self) -> None:
+        if isinstance(self.reward_funcs, str):
+            self.reward_funcs = [self.reward_funcs]
+        given = changed_fields(self)
+        if not self.dataset_name and (stray := [key for key in given if key.startswith("dataset_")]):
+            raise InputError(f"`{stray[0]}` needs `dataset_name`. Set that, or remove it.")
+        if self.dataset_name and (stray := [key for key in given if key in _OF_THE_CATALOG]):
+            raise InputError(f"`{stray[0]}` has no effect beside `dataset_name`. Keep one.")
+        check_count("warm_start_steps", self.warm_start_steps, least=0)
+        check_count("warm_start_batch_size", self.warm_start_batch_size)
+        check_number("warm_start_learning_rate", self.warm_start_learning_rate, 0)
+        if self.warm_start_episodes and not self.warm_start_steps:
+            raise InputError("`warm_start_episodes` is set, but `warm_start_steps` is 0. Set how many steps to take.")
+        if self.warm_start_episodes and self.warm_start_deadline:
+            raise InputError("`warm_start_deadline` is for scripted episodes, not `warm_start_episodes`. Keep one.")
+
+
+@dataclass
+class Recipe:
+    config: RecipeConfig
+    model: ModelConfig
+    _training: Record
+    _named: Collection[str] = ()  # the keys that the file or the flags hold, be it with their defaults
+
+    @property
+    def game(self) -> str:
+        return str(self._training["game"])
+
+    @property
+    def evaluates(self) -> bool:
+        """Whether a `dataset_name` has a split to be held out."""
+        asked = self._training["eval_strategy"] != "no" or self._training["eval_on_start"]
+        return bool(asked) or "dataset_test_split" in self._named
+
+    def training_args(self, **overrides: Any) -> NegotiationConfig:
+        """A new config each time: building any trainer's config resets the distributed state of the last."""
+        args = NegotiationConfig(**self._training | overrides)
+        args._given.pop("model_init_kwargs", None)  # it restates the model's settings
+        args._given |= changed_fields(self.model) | changed_fields(self.config)
+        args._saves_model = True
+        return args
+
+
+class _Parser(HfArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(
+            f"{message}. See `negotiation-trl train --help_all`."
+        )  # without the usage text of some 200 flags
+
+
+def parse_recipe(default: Path, argv: Sequence[str] | None = None) -> Recipe:
+    """`default` is the YAML file to use without `--config`."""
+    parser = _Parser((RecipeConfig, ModelConfig, NegotiationConfig), allow_abbrev=False)
+    parser.add_argument("--config", type=Path, help="a shipped recipe, or a YAML file of these settings")
+    parser.set_defaults(lora_dropout=0.0)
+    flags, unknown = parser.parse_known_args(argv)
+    # The default recipe is one for the game, and so is no basis for another task.
+    bare = not flags.config and (flags.dataset_name or flags.environment)
+    path = find_config(flags.config or default, RECIPES)
+    if not flags.config and path.stem == "quickstart":  # another game has a quick start under its own name
+        path = by_name(RECIPES).get(flags.game if flags.game in GAMES else "", path)
+    if path == RECIPES / "quickstart.yaml" and _resumes_first_release(flags):
+        path = RECIPES / "quickstart_tiny.yaml"
+    actions = {action.dest: action for action in reversed(parser._actions) if action.dest not in ("help", "config")}
+    texts = {key for key, action in actions.items() if action.type is str and not action.choices}
+    settings = {} if bare else read_yaml_mapping(path, labels={*texts, "label", "name"} - {"resume_from_checkpoint"})
+    if not flags.config and path.stem == "quickstart" and (flags.role == "seller" or flags.game_reward):
+        settings |= {"feedback": "strict", "teacher_guard": True}  # its coach advises a buyer, on the game's own reward
+    unknown_flags = [_key_of(flag) for flag in unknown if flag.startswith("--")]
+    with located(path):
+        _set_environment(settings.pop("env", {}))
+        if settings.keys() - actions.keys():
+            check_keys("setting", [*settings, *unknown_flags], actions, ADVICE)
+        parser.set_defaults(**{key: _typed(actions[key], value) for key, value in settings.items()})
+    check_keys("setting", unknown_flags, actions, ADVICE)
+    namespace = parser.parse_known_args(argv)[0]
+    if unknown:
+        parser.error(f"unexpected argument {unknown[0]!r}")
+
+    def values_of(kind: type) -> Record:
+        return {field.name: getattr(namespace, field.name) for field in fields(kind) if field.init}
+
+    config, model = RecipeConfig(**values_of(RecipeConfig)), ModelConfig(**values_of(ModelConfig))
+    named = [*settings, *map(_key_of, sys.argv[1:] if argv is None else argv)]
+    recipe = Recipe(config, model, values_of(NegotiationConfig), named)
+    _complete(recipe, "grpo" if bare else path.stem)
+    return recipe
+
+
+def _resumes_first_release(flags: argparse.Namespace) -> bool:
+    """Its quick start did not set `teacher_guard`, and today's does."""
+    wanted = str(flags.resume_from_checkpoint or "false")
+    if wanted.lower() == "false":
+        return False
+    run = Path(flags.output_dir or ".") if wanted.lower() in ("true", "auto") else Path(wanted).resolve().parent
+    return RUN.is_in(run) and "teacher_guard" not in RUN.read(run).get("recipe", {})
+
+
+def _key_of(flag: str) -> str:
+    return flag.lstrip("-").partition("=")[0].replace("-", "_")
+
+
+def _set_environment(variables: object) -> None:
+    """The `env` key of TRL's own YAML files."""
+    if not isinstance(variables, dict):
+        raise InputError("`env` must hold `NAME: value` pairs.")
+    os.environ.update({str(name): str(value) for name, value in variables.items()})
+
+
+def _typed(action: argparse.Action, value: object) -> object:
+    """Check a YAML value as its flag would be checked. argparse converts a default only if it is a string."""
+    if value is False and "no" in (action.choices or ()):  # YAML reads `save_strategy: no` as false
+        return "no"
+    kinds: dict[object, Any] = {int: int, float: int | float}
+    if value is None:
+        wrong = action.type in kinds and action.default is not None and action.dest != "max_completion_length"
+    elif action.choices:
+        wrong = value not in action.choices
+    elif action.const is True:
+        wrong = not isinstance(value, bool | str)
+    else:
+        number = action.type in kinds and action.nargs is None
+        wrong = number and (isinstance(value, bool) or not isinstance(value, kinds[action.type] | str))
+    if wrong:
+        wanted = "a whole number" if action.type is int else "a number" if action.type is float else "true or false"
+        listing = action.choices and f"one of {', '.join(map(str, action.choices))}"
+        raise InputError(f"`{action.dest}` is {value!r}; it must be {listing or wanted}.")
+    return value
+
+
+def _complete(recipe: Recipe, name: str) -> None:
+    """Check what spans the three configs, and fill in what follows from them."""
+    model, training = recipe.model, recipe._training
+    if not model.model_name_or_path:
+        raise InputError("`model_name_or_path` is missing. Name a model on the hub, a folder, or `tiny`.")
+    if (model.load_in_4bit or model.load_in_8bit) and (recipe.config.warm_start_steps or not model.use_peft):
+        raise InputError("A quantized model needs `use_peft`, and cannot take a warm start. Change one of those.")
+    if model.use_peft and model.lora_dropout and training["disable_dropout"]:
+        warnings.warn("`lora_dropout` has no effect in RL while `disable_dropout` is on.", stacklevel=1)
+    if str(training["resume_from_checkpoint"]).lower() == "false":
+        training["resume_from_checkpoint"] = None
+    args = recipe.training_args()
+    if model.load_in_4bit or model.load_in_8bit:
+        require("bitsandbytes", "load_in_4bit" if model.load_in_4bit else "load_in_8bit", "quantization")
+        if args.is_sharded:
+            raise InputError("ZeRO-3 cannot shard a quantized model. Launch with ZeRO-2, or with no DeepSpeed.")
+    loading = {
+        "revision": model.model_revision,
+        "dtype": model.dtype,
+        "attn_implementation": model.attn_implementation,
+        "quantization_config": get_quantization_config(model),
+    }
+    given = {key: value for key, value in loading.items() if value is not None}
+    training["model_init_kwargs"] = given | (args.model_init_kwargs or {})
+    if training["output_dir"] is None:
+        if training["resume_from_checkpoint"] or training["overwrite_output_dir"]:
+            raise InputError("To resume or overwrite a run, name its folder with `output_dir`.")
+        folders = (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
+        training["output_dir"] = broadcast_object_list([str(next(path for path in folders if not path.exists()))])[0]

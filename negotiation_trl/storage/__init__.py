@@ -1,0 +1,1 @@
+"""Names, reads and writes every stored file."""

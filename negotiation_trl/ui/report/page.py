@@ -1,0 +1,90 @@
+"""Writes report.html: one file that holds its data, its script and its chart library."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...errors import InputError
+from ...evaluation.results import Folder
+from ...storage.files import write_text
+from ...storage.formats import Record
+from ...terminal import printable, say_once, short_names
+from ..pages import chart_library, embedded, render, script
+from .comparison import describe_arms
+from .run import Run
+
+MOST_BYTES = 10_000_000
+_FOR_THE_PAGE = 200_000  # bytes, beside the chart library and the data
+NAME = "report.html"
+_SCRIPTS = ("dom", "charts", "deals", "episodes", "gaps", "results", "live", "report")
+
+
+class Report:
+    def __init__(self, folders: Sequence[Path], waits: bool = False) -> None:
+        """With `waits`, a folder may be one in which nothing has begun yet."""
+        self._runs = list(map(Run, folders, short_names(folders)))
+        for run in self._runs:
+            if not (waits or run.has_begun()):
+                raise InputError(
+                    f"{run.path} holds no run or evaluation. Pass the output folder of one that has begun, or wait for "
+                    "it with --serve."
+                )
+        self._charts = chart_library()
+        self._room = MOST_BYTES - _FOR_THE_PAGE - len(self._charts.encode())
+        self._compared: Record | None = None
+        self._folders: dict[Run, Folder | None] = {}
+        self._times_read: dict[Run, int] = {}  # when each was last taken into the comparison
+
+    def data(self) -> Record:
+        runs = [run.describe(self._room // len(self._runs)) for run in self._runs]
+        return {"runs": runs, "comparison": self._comparison() if len(runs) > 1 else None}
+
+    def _comparison(self) -> Record | None:
+        """Worked out again only when a folder has changed."""
+        if changed := [run for run in self._runs if self._times_read.get(run) != run.times_read]:
+            self._folders |= {run: run.to_compare() for run in changed}
+            self._compared = describe_arms([folder for folder in self._folders.values() if folder])
+            self._times_read |= {run: run.times_read for run in changed}
+        return self._compared
+
+    def html(self, live: Record | None = None) -> str:
+        """`live` is what a page that is served begins with."""
+        scripts = [self._charts, script(*_SCRIPTS)]
+        return render("report.html", scripts, data=embedded(live or self.data()))
+
+
+def write_report(folders: Sequence[Path], output: Path) -> None:
+    """Only a report is ever replaced."""
+    report = Report(folders)
+    try:
+        if os.path.lexists(output) and not is_report(output):
+            raise InputError(f"{output} is your own and no report, so it stays. Name another file with --output.")
+        if output.suffix.lower() in (".json", ".jsonl"):  # which a run may yet need
+            raise InputError(f"A report is a web page, and {output} is named as data. End --output with .html.")
+        write_text(output.resolve(), report.html())
+    except OSError as error:
+        raise InputError(f"Cannot write {output}: {error.strerror}. Choose another --output.") from None
+
+
+def is_report(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(4096)
+    return head.startswith(b"<!doctype html>") and b"<title>negotiation-trl report</title>" in head
+
+
+def leave_report(folder: Path, announce: bool = True) -> None:
+    """At the end of a run, whose results are safe whatever happens here."""
+    try:
+        write_report([folder], folder / NAME)
+    except Exception as error:  # noqa: BLE001 (the report can be made again, and the run cannot)
+        cause = error if isinstance(error, InputError) else repr(error)
+        say_once(f"No report was written: {cause} `negotiation-trl report` tries again.")
+    else:
+        if announce:
+            announce_report(folder / NAME)
+
+
+def announce_report(path: Path) -> None:
+    print(f"The report is {printable(str(path))}")

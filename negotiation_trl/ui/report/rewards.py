@@ -1,0 +1,82 @@
+"""The rewards with which a report opens: before and after training, or of an evaluation, beside the baselines."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ...evaluation.intervals import Interval, Tally, intervals
+from ...evaluation.logs import Group, by_evaluation
+from ...evaluation.metrics import Range
+from ...evaluation.results import reward_against
+from ...storage.formats import BASELINE_REWARDS, Record
+
+Rewards = Mapping[int, Sequence[float | None]]  # by group
+
+
+def held_out_results(folder: Path, held_out: Sequence[Group]) -> list[Record]:
+    """For each held-out dataset of a run, its first and its latest evaluation and their paired difference."""
+    results = []
+    for dataset, by_step in by_evaluation(held_out).items():
+        steps = sorted({min(by_step), max(by_step)})
+        rewards = [_rewards(by_step[step]) for step in steps]
+        within = by_step[steps[0]][0].range
+        bars = [
+            _bar(f"after step {step}", "model", each, within) if step else _bar("before", "start", each, within)
+            for step, each in zip(steps, rewards, strict=True)
+        ]
+        is_paired = len(steps) == 2 and len(rewards[0]) == len(rewards[1])
+        gain = _interval(rewards[1], within, rewards[0]) if is_paired else None
+        bars += _baselines(folder, dataset, within)
+        results.append({"dataset": dataset, "bars": bars, "gain": gain, "groups": len(rewards[-1])})
+    return results
+
+
+def played_results(folder: Path, played: Sequence[Group]) -> list[Record]:
+    """A person's log may hold several games and both roles, whose rewards make no sense as one mean."""
+    sides, results = defaultdict(list), []
+    for group in played:
+        sides[group.game, group.role].append(group)
+    several_games = len({game for game, _ in sides}) > 1
+    for (game, role), groups in sorted(sides.items()):
+        name = f"{game} as the {role}" if several_games else f"as the {role}"
+        within = groups[0].range if all(group.range for group in groups) else None
+        bars = [_bar("evaluated", "model", _rewards(groups), within), *_baselines(folder, None, within)]
+        results.append({"dataset": name if len(sides) > 1 else None, "bars": bars, "gain": None, "groups": len(groups)})
+    return results
+
+
+def suite_bars(evaluation: Record, metrics: Mapping[str, Interval]) -> list[Record]:
+    """From eval.json, the reward against each opponent of the suite, if that was met."""
+    worst = evaluation.get("worst_case", {}).get("opponent")
+    return [
+        {
+            "label": name,
+            "kind": "worst" if name == worst else "model",
+            **metrics.get(reward_against(name), part["metrics"]["reward"]),
+        }
+        for name, part in evaluation.get("by_opponent", {}).items()
+    ]
+
+
+def _baselines(folder: Path, dataset: str | None, within: Range | None) -> list[Record]:
+    rewards: dict[str, dict[int, list[float | None]]] = defaultdict(lambda: defaultdict(list))
+    for record in BASELINE_REWARDS.read(folder):
+        if record.get("dataset") == dataset:
+            rewards[record["player"]][record["group"]].append(record["reward"])
+    return [_bar(name, "script", each, within) for name, each in rewards.items()]
+
+
+def _rewards(groups: Sequence[Group]) -> Rewards:
+    return {group.number: group.rewards for group in groups}
+
+
+def _bar(label: str, kind: str, rewards: Rewards, within: Range | None) -> Record:
+    unscored = sum(reward is None for each in rewards.values() for reward in each)
+    return {"label": label, "kind": kind, "unscored": unscored, **_interval(rewards, within)}
+
+
+def _interval(rewards: Rewards, within: Range | None, baseline: Rewards | None = None) -> Interval:
+    def tally(by_group: Rewards) -> Tally:
+        return Tally.of_rewards([by_group[key] for key in sorted(by_group)], within)
+
+    return intervals(tally(rewards), None if baseline is None else tally(baseline))["reward"]

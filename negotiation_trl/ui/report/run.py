@@ -1,0 +1,136 @@
+"""All that a report says of one folder: a training run, an evaluation, or any log of episodes."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ...errors import InputError
+from ...evaluation.intervals import intervals
+from ...evaluation.logs import EpisodeIndex, Group, by_evaluation
+from ...evaluation.results import Folder, read_evaluation, read_run, tally_of
+from ...evaluation.settings import Origin, describe_match, describe_player, scored_role
+from ...games.rules import OTHER
+from ...storage.formats import (
+    ALERTS,
+    EVAL_METRICS,
+    EVALUATION,
+    GAP_SAMPLES,
+    METRICS,
+    PENDING_EVALUATION,
+    RUN,
+    STATUS,
+    Record,
+)
+from ..pages import embedded
+from .curves import curves
+from .episodes import EpisodeSample
+from .recent_audit import RecentAudit
+from .rewards import held_out_results, played_results, suite_bars
+from .status import run_status
+
+MOST_ALERTS = 50
+
+
+class Run:
+    """It reads its folder again only when a file there has changed."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        if folder.is_file():
+            raise InputError(f"{folder} is a file. Pass the output folder of a run or an evaluation.")
+        self.path, self._name = folder, name
+        self._played = EpisodeIndex(folder, "episodes*.jsonl")
+        self._held_out = EpisodeIndex(folder, "eval_episodes*.jsonl")
+        self._sample, self._audit = EpisodeSample(), RecentAudit()
+        self._files: dict[str, tuple[int, int]] | None = None
+        self._about: Record = {}
+        self.times_read = 0
+
+    def has_begun(self) -> bool:
+        return any(any(self.path.glob(pattern)) for pattern in ("run.json", "eval*.json", "episodes*.jsonl"))
+
+    def describe(self, room: int) -> Record:
+        """In at most about `room` bytes."""
+        if (files := self._list_files()) != self._files:
+            self._about, self._files = self._read(room), files
+            self.times_read += 1
+        about = self._about
+        if about["kind"] == "training":
+            return about | {"status": run_status(self.path)}
+        if about.get("status", {}).get("state") == "unfinished":
+            silence = time.time() - max(written for _, written in files.values()) / 1e9  # it has no heartbeat
+            return about | {"status": about["status"] | {"silence": silence}}
+        return about
+
+    def to_compare(self) -> Folder | None:
+        """None where no settings are recorded."""
+        if RUN.exists(self.path):
+            return read_run(self.path, self._name, RUN.read(self.path), self._held_out.groups())
+        if (pending := PENDING_EVALUATION.read(self.path)).get("settings"):
+            return Folder(self._name, Origin.of_evaluation(self.path, pending), {}, has_ended=False)
+        stored = EVALUATION.read(self.path)
+        return read_evaluation(self.path, self._name, stored) if stored.get("settings") else None
+
+    def _list_files(self) -> dict[str, tuple[int, int]]:
+        """Each one's size and time. Of status.json, which a heartbeat renews, only the state counts."""
+        files = {STATUS.read(self.path).get("state", ""): (0, 0)}
+        for path in self.path.glob("*.json*"):
+            with suppress(FileNotFoundError):  # a draft, or a log that a new run has cleared
+                if not path.name.startswith(STATUS.name):
+                    stat = path.stat()
+                    files[path.name] = stat.st_size, stat.st_mtime_ns
+        return files
+
+    def _read(self, room: int) -> Record:
+        played, held_out = self._played.groups(), self._held_out.groups()
+        about = self._training(held_out, played) if RUN.exists(self.path) else self._evaluation(played)
+        if not self.has_begun():
+            about["status"] = {"state": "not_begun", "folder": str(self.path.resolve()), "exists": self.path.is_dir()}
+        about |= {"name": self._name, "episodes": sum(len(group.lines) for group in [*played, *held_out])}
+        gap_samples = list(GAP_SAMPLES.read(self.path))
+        return about | {"groups": self._sample.choose([*held_out, *played], gap_samples, room - len(embedded(about)))}
+
+    def _training(self, held_out: Sequence[Group], played: Sequence[Group]) -> Record:
+        settings = RUN.read(self.path)
+        latest = [group for by_step in by_evaluation(held_out).values() for group in by_step[max(by_step)]]
+        return {
+            "kind": "training",
+            "subject": Path(settings.get("recipe", {}).get("model_name_or_path") or settings.get("model") or "").name,
+            "opponent": settings.get("opponent"),
+            "results": held_out_results(self.path, held_out),
+            "alerts": list(ALERTS.read(self.path))[-MOST_ALERTS:],
+            **self._audit.of(latest or played),
+            "curves": curves(METRICS.read(self.path)),
+            "held_out_curves": curves(EVAL_METRICS.read(self.path), "eval_"),
+        }
+
+    def _evaluation(self, played: Sequence[Group]) -> Record:
+        pending = PENDING_EVALUATION.read(self.path)
+        stored = pending or EVALUATION.read(self.path)
+        about: Record = {
+            "kind": "evaluation" if stored else "episodes",
+            "results": played_results(self.path, played),
+            "alerts": [],
+        }
+        if stored.get("audit"):
+            about |= {"audit": stored["audit"], "audited": stored["episodes"]}
+        else:
+            about |= self._audit.of(played)
+        if not (settings := stored.get("settings")):
+            return about
+        metrics = stored.get("metrics")
+        if not pending:
+            with suppress(InputError):  # with no log, the stored intervals are all there is
+                metrics = intervals(tally_of(self.path, stored))  # those of the first releases were too narrow
+        return about | {
+            "subject": describe_match(settings),
+            "opponent": describe_player(settings, OTHER[scored_role(settings)]),
+            "suite": suite_bars(stored, metrics or {}),
+            "metrics": metrics,
+            "status": {
+                "state": "unfinished" if pending else "finished",
+                "done": sum(len(group.lines) for group in played),
+                "total": settings["products"]["count"] * settings["episodes"],
+                "unit": "episodes",
+            },
+        }

@@ -1,1 +1,0 @@
-"""What the report and the web game share: their assets, and a small server."""
