@@ -32,7 +32,7 @@ from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import pad_sequence
 from transformers import LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
 
-from negotiation_trl.games.price.catalog.money import format_price
+from negotiation_trl.games.price.money import format_price
 from negotiation_trl.players.folders import ModelRecord, write_record
 
 BATCH, MICRO_BATCH = 33, 11

@@ -19,8 +19,8 @@ from negotiation_trl.games.game import Lesson
 from negotiation_trl.games.multi_issue.game import MultiIssueGame
 from negotiation_trl.games.multi_issue.prompts import IssuePrompts
 from negotiation_trl.games.multi_issue.scripts.lessons import hint_lesson
-from negotiation_trl.games.price.catalog.loading import Reading
 from negotiation_trl.games.rules import OTHER, Rules
+from negotiation_trl.games.splits import Reading
 from negotiation_trl.players.folders import ModelRecord, write_record
 from negotiation_trl.players.local.chat import ChatFormat
 

@@ -9,9 +9,9 @@ from build_tiny import FOREIGN, PROMPTS
 
 from negotiation_trl.games.environment import hear
 from negotiation_trl.games.price import feedback
-from negotiation_trl.games.price.catalog.money import format_price
 from negotiation_trl.games.price.catalog.product import Product
 from negotiation_trl.games.price.coaching.hints import PERCENTS, Choice, choices
+from negotiation_trl.games.price.money import format_price
 from negotiation_trl.games.price.moves import Action, Move, Statement
 from negotiation_trl.games.price.referee import Negotiation, View
 from negotiation_trl.games.price.reward import Outcome

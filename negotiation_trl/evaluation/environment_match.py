@@ -11,9 +11,9 @@ from ..environments.hosted import HostedEnvironment, MakeEnvironment, check_make
 from ..environments.transcript import Transcript
 from ..errors import InputError, check_choice, located
 from ..functions import digest_of, find_function, name_of
-from ..games.price.catalog.loading import Reading
 from ..games.registry import make_game
 from ..games.rules import Role
+from ..games.splits import Reading
 from ..players.preparing import Side, prepare_player
 from ..players.spec import PlayerSpec
 from ..protocols import Conversation, Player, Row, derive_seed

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..storage.formats import Record
 from .game import DEFAULT
-from .price.catalog.loading import Reading
 from .registry import make_game
+from .splits import Reading
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict

@@ -11,9 +11,9 @@ from ..storage.formats import Record
 from ..terminal import format_table
 from .coach import Coach
 from .own_reward import OwnReward, OwnScore
-from .price.catalog.loading import Reading, short_hash, variant_of
 from .prompts import Prompts
 from .rules import Role, Rules
+from .splits import Reading, short_hash, variant_of
 
 if TYPE_CHECKING:
     import pyarrow

@@ -15,9 +15,9 @@ from ..errors import InputError
 from ..functions import digest_of, find_own_function
 from ..games.game import DEFAULT, Game
 from ..games.own_reward import OwnReward
-from ..games.price.catalog.loading import Reading, short_hash
 from ..games.registry import make_game
 from ..games.rules import READER, Role, Rules
+from ..games.splits import Reading, short_hash
 from ..protocols import Row
 from ..storage.formats import CHECKPOINT_SEAL, EPISODES, RUN, Record
 from ..terminal import say_once

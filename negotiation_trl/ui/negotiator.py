@@ -7,11 +7,11 @@ from typing import Any
 
 from ..errors import InputError, check_choice, located
 from ..games.offers.person import MOST_CHARS, as_talk
-from ..games.price.catalog.money import to_dollars
 from ..games.price.catalog.prices import PriceReader
 from ..games.price.catalog.product import Product
 from ..games.price.everyday import check_is_meant, read_message
 from ..games.price.game import PriceGame
+from ..games.price.money import to_dollars
 from ..games.price.moves import Action, Move, Statement
 from ..games.price.referee import Negotiation
 from ..games.rules import OTHER, Role, Rules

@@ -12,8 +12,8 @@ from ...terminal import format_table, printable
 from ..coach import COACH, Coach, saved_coach
 from ..game import Lesson, PlayerFor
 from ..offers.game import OfferGame
-from ..price.catalog.loading import Reading
 from ..rules import OTHER, Role
+from ..splits import Reading
 from . import display, metrics, person, records
 from .feedback import write_feedback
 from .moves import legal_actions

@@ -6,8 +6,8 @@ from functools import partial
 
 from ..offers import audit
 from ..rules import Role
-from .catalog.money import parse_cents
 from .currency import in_dollars
+from .money import parse_cents
 from .moves import Statement
 from .referee import Negotiation
 

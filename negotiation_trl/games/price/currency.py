@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from .catalog.money import before_amount
+from .money import before_amount
 
 _DOLLARS = r"US ?\$|\$|USD|(?:US )?dollars?|bucks|美元"
 # Each is all the spellings of one currency.

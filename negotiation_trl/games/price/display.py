@@ -6,7 +6,7 @@ from ...storage.formats import Record
 from ...terminal import printable
 from ..offers.display import describe_ending, describe_turns, show_turn
 from ..rules import Role
-from .catalog.money import before_amount, to_dollars
+from .money import before_amount, to_dollars
 from .moves import Action, Statement
 from .referee import Negotiation, Turn
 from .reward import Slip

@@ -13,8 +13,8 @@ from .. import phrases
 from ..numbers import numbers_in
 from ..offers.person import Clause, as_talk, check_length, clauses_of, move_without_terms, names_money
 from ..rules import Role
-from .catalog.money import format_price, parse_cents
 from .currency import from_dollars, in_dollars
+from .money import format_price, parse_cents
 from .moves import OFFER, Action, Move, Statement, read_reply
 
 _NUMBER = re.compile(

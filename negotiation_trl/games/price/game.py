@@ -14,14 +14,15 @@ from ..coach import Coach
 from ..game import Lesson, PlayerFor
 from ..offers.game import OfferGame
 from ..rules import Role
+from ..splits import Reading
 from . import audit, discretion, display, metrics, person, records
 from .catalog.columns import PRICES
-from .catalog.loading import Reading, identity_of, load_splits
-from .catalog.money import format_price, percent_of, share_of
+from .catalog.loading import identity_of, load_splits, read_as, split_products
 from .catalog.product import BUDGET_PERCENT, Product
 from .catalog.summary import describe_catalog
 from .feedback import write_feedback
 from .legal import legal_actions
+from .money import format_price, percent_of, share_of
 from .moves import OFFER
 from .percent import Percent
 from .prompts import PricePrompts
@@ -56,11 +57,11 @@ class PriceGame(OfferGame[Product, Negotiation]):
         return self._with_budgets(load_splits(catalog, split, reading))
 
     def split(self, source: object, reading: Reading) -> dict[str, list[Product]]:
-        return self._with_budgets(reading.split(source))
+        return self._with_budgets(split_products(source, reading))
 
     def load_all(self, catalog: object, reading: Reading) -> list[Product]:
         """In the catalogue's order, even if there are too few to split."""
-        return list(map(self._with_budget, reading.read(catalog)))
+        return list(map(self._with_budget, read_as(reading, catalog)))
 
     def _with_budgets(self, splits: Mapping[str, Sequence[Product]]) -> dict[str, list[Product]]:
         return {name: list(map(self._with_budget, products)) for name, products in splits.items()}

@@ -3,7 +3,7 @@
 from ...protocols import Pattern
 from ..grammar import digits, joined, literal, one_of, whole_numbers
 from ..rules import Role
-from .catalog.money import before_amount, format_price
+from .money import before_amount, format_price
 from .moves import OFFER
 from .referee import View
 

@@ -10,9 +10,9 @@ from ..offers import moves
 from ..offers.moves import Move as Move
 from ..replies import talk_and_action
 from ..rules import READER, Role
-from .catalog.money import format_price, parse_cents
 from .currency import in_dollars
 from .items import names_one
+from .money import format_price, parse_cents
 
 
 @dataclass(frozen=True)

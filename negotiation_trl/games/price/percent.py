@@ -12,9 +12,9 @@ from ..numbers import numbers_in
 from ..offers.moves import Move, find_tag
 from ..replies import talk_and_action
 from ..rules import OTHER, Role
-from .catalog.money import before_amount, format_price, parse_cents
 from .currency import amounts_in, in_dollars
 from .legal import actions_with, highest_ask
+from .money import before_amount, format_price, parse_cents
 from .moves import OFFER, Action, Statement, read_reply
 from .referee import View
 

@@ -4,8 +4,8 @@ from ...errors import InputError
 from ...storage.formats import Record
 from ..offers.person import NO_DEAL, so_far
 from ..rules import OTHER
-from .catalog.money import to_dollars
 from .everyday import check_is_meant, read_message
+from .money import to_dollars
 from .moves import OFFER, Statement
 from .prompts import DESCRIPTION_CHARS
 from .referee import Negotiation

@@ -9,9 +9,9 @@ from ...protocols import Message
 from ..prompts import DESCRIPTION_CHARS as DESCRIPTION_CHARS
 from ..prompts import Prompts, shortened
 from ..rules import OTHER, Role, Rules
-from .catalog.money import format_price
 from .catalog.product import Product
 from .currency import from_dollars
+from .money import format_price
 
 _PUBLIC_FIELDS = ["title", "description", "codename", "list_price", "max_turns", "currency"]
 _SECRET = {"buyer": "budget", "seller": "cost"}

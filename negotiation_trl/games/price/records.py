@@ -3,8 +3,8 @@
 from ...errors import InputError
 from ...storage.formats import EPISODES, Record
 from ..offers.records import as_played, play_again, remembers_the_last, stored_rules, take_as_logged
-from .catalog.money import to_dollars
 from .catalog.product import Product
+from .money import to_dollars
 from .moves import Action, Move
 from .prompts import DESCRIPTION_CHARS
 from .referee import Negotiation

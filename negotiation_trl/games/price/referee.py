@@ -7,8 +7,8 @@ from ..offers.outcomes import Slip
 from ..offers.referee import Exchange
 from ..offers.referee import Turn as Turn
 from ..rules import OTHER, Role
-from .catalog.money import format_price, percent_of
 from .catalog.product import Product
+from .money import format_price, percent_of
 from .moves import OFFER, Action, Move, Statement, read_reply
 from .reward import gain_of, share_of_surplus
 

@@ -11,9 +11,9 @@ from transformers import PreTrainedModel
 
 from ...games.game import Game
 from ...games.grammar import Frame, reply_grammar
-from ...games.price.catalog.loading import Reading, short_hash
 from ...games.registry import make_game
 from ...games.rules import Rules
+from ...games.splits import Reading, short_hash
 from ...players.manner import LAST_TURN, Manner
 from ...storage.files import library_versions, write_text
 from ...storage.formats import EVAL_METRICS, Record

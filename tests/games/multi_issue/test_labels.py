@@ -4,7 +4,7 @@ import pytest
 
 from negotiation_trl import load_catalog
 from negotiation_trl.games.multi_issue.game import MultiIssueGame
-from negotiation_trl.games.price.catalog.loading import Reading
+from negotiation_trl.games.splits import Reading
 from negotiation_trl.storage.reading import read_yaml_mapping
 
 LABELS = [

@@ -13,8 +13,8 @@ from negotiation_trl import load_catalog
 from negotiation_trl.cli import main
 from negotiation_trl.errors import InputError
 from negotiation_trl.games.multi_issue.game import MultiIssueGame
-from negotiation_trl.games.price.catalog.loading import Reading
 from negotiation_trl.games.registry import read_log
+from negotiation_trl.games.splits import Reading
 
 GAME = MultiIssueGame()
 

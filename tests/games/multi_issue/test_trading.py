@@ -19,8 +19,8 @@ from negotiation_trl.games.multi_issue.game import MultiIssueGame
 from negotiation_trl.games.multi_issue.scripts.players import TRADERS, Mediocre
 from negotiation_trl.games.offers.lessons import play_scripts
 from negotiation_trl.games.offers.tactics import SUITE
-from negotiation_trl.games.price.catalog.loading import Reading
 from negotiation_trl.games.rules import OTHER, Rules
+from negotiation_trl.games.splits import Reading
 
 GAME = MultiIssueGame()
 ON_CASINO = {"game": "multi_issue", "catalog": "casino", "episodes": 1}

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from support import LAMP, Parrot, negotiate, play_out
 
 from negotiation_trl.games.grammar import whole_numbers
-from negotiation_trl.games.price.catalog.money import before_amount
 from negotiation_trl.games.price.game import PriceGame
+from negotiation_trl.games.price.money import before_amount
 from negotiation_trl.games.price.percent import Percent
 from negotiation_trl.games.registry import replay
 from negotiation_trl.games.rules import Rules

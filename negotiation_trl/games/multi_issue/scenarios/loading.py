@@ -9,7 +9,7 @@ from ....errors import InputError, check_keys, located
 from ....protocols import derive_seed
 from ....storage.reading import JSON_MEGABYTES, read_as_typed, read_text
 from ....terminal import say_once
-from ...price.catalog.loading import Reading, short_hash
+from ...splits import Reading, short_hash
 from . import corpora
 from .agenda import Agenda
 from .rows import KEYS, from_row

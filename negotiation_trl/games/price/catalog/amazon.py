@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ....errors import InputError
-from .money import to_dollars
+from ..money import to_dollars
 from .prices import PriceReader
 from .product import MOST_DESCRIPTION_CHARS, text_in
 

@@ -3,7 +3,7 @@
 import math
 import random
 
-from .money import percent_of
+from ..money import percent_of
 from .product import BUDGET_PERCENT, Product
 
 # Name, and the range of its list price in dollars.

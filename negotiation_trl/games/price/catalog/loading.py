@@ -1,17 +1,16 @@
 """Loads a catalogue and splits it into train, validation and test products."""
 
-import hashlib
 import os
 import random
 import unicodedata
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from ....errors import InputError, check_choice, check_count, located
+from ....errors import InputError, check_choice, located
 from ....terminal import say_once
+from ...splits import Reading, short_hash, variant_of
 from . import amazon
 from .columns import PRICES, Columns, listing
 from .demo import demo_products
@@ -26,7 +25,6 @@ SPLIT_SEED = 42
 DECIMAL_MARKS = {"point": ".", "comma": ","}
 # Of `amazon` and `demo`, by their titles in order. Published figures rest on their splits, from whatever source.
 _PUBLISHED = ("60643787ac3fac6b", "74fb1096b34997d7")
-T = TypeVar("T")
 
 
 def read_products(
@@ -91,70 +89,32 @@ def _adopt_notation(sheet: Sheet, prices: PriceReader) -> None:
             prices.agree(currency, f"a column is called {name!r}")
 
 
-@dataclass(frozen=True)
-class Reading:
-    """The arguments of `load_catalog`."""
+def read_as(reading: Reading, source: Any) -> list[Product]:
+    as_stored = reading.split_by == "position"  # the runs that were split so also read a shop's escapes as text
+    return read_products(
+        source, reading.list_price, reading.columns, reading.decimal, reading.skip_incomplete, as_stored
+    )
 
-    validation_size: int = 0
-    columns: Any = None
-    decimal: str | None = None
-    list_price: str = "highest"
-    test_split: str = "first"
-    skip_incomplete: bool = False
-    split_by: str = "identity"
 
-    def __post_init__(self) -> None:
-        check_choice("test_split", self.test_split, ["first", "last"])
-        check_count("validation_size", self.validation_size, least=0)
-        check_choice("split_by", self.split_by, ["identity", "position"])
+def split_products(source: Any, reading: Reading) -> dict[str, list[Product]]:
+    products = read_as(reading, source)
+    if len(products) < 2:
+        raise InputError(f"{_name_of(source)} has {len(products)} products, too few to split. Give it at least 2.")
+    identities = list(map(identity_of, products))
+    if len({*identities}) == 1:
+        identities = [variant_of(each.to_row()) for each in products]
+    is_published = short_hash("\n".join(each.title for each in products)) in _PUBLISHED
+    if reading.split_by == "position" or is_published or len({*identities}) == 1:
+        return _by_position(products, reading)
+    return reading.by_draws(products, [int(each, 16) / 2**64 for each in identities], TEST_SHARE)
 
-    @property
-    def divides(self) -> bool:
-        """Whether it says how to split."""
-        return (self.validation_size, self.test_split, self.split_by) != (0, "first", "identity")
 
-    def read(self, source: Any) -> list[Product]:
-        as_stored = self.split_by == "position"  # the runs that were split so also read a shop's escapes as text
-        return read_products(source, self.list_price, self.columns, self.decimal, self.skip_incomplete, as_stored)
-
-    def split(self, source: Any) -> dict[str, list[Product]]:
-        products = self.read(source)
-        if len(products) < 2:
-            raise InputError(f"{_name_of(source)} has {len(products)} products, too few to split. Give it at least 2.")
-        identities = list(map(identity_of, products))
-        if len({*identities}) == 1:
-            identities = [variant_of(each.to_row()) for each in products]
-        is_published = short_hash("\n".join(each.title for each in products)) in _PUBLISHED
-        if self.split_by == "position" or is_published or len({*identities}) == 1:
-            return self._by_position(products)
-        return self.by_draws(products, [int(each, 16) / 2**64 for each in identities], TEST_SHARE)
-
-    def by_draws(self, scenarios: Sequence[T], draws: Sequence[float], test_share: float) -> dict[str, list[T]]:
-        """Each has a number from 0 to 1 that follows from its identity, and so a side whatever else is listed."""
-        by_draw: dict[float, list[T]] = {}
-        for scenario, draw in zip(scenarios, draws, strict=True):
-            by_draw.setdefault(draw if self.test_split == "first" else 1 - draw, []).append(scenario)
-        alike = [by_draw[draw] for draw in sorted(by_draw)]
-        tested = min(max(sum(draw < test_share for draw in by_draw), 1), len(alike) - 1)
-        rest, validation = alike[tested:], list[T]()
-        while rest and len(validation) < self.validation_size:
-            validation += rest.pop()
-        train, test = ([each for some in part for each in some] for part in (rest, alike[:tested]))
-        return self._named(train, validation, test)
-
-    def _by_position(self, products: list[Product]) -> dict[str, list[Product]]:
-        random.Random(SPLIT_SEED).shuffle(products)
-        size, first = max(1, round(len(products) * TEST_SHARE)), self.test_split == "first"
-        test, rest = (products[:size], products[size:]) if first else (products[-size:], products[:-size])
-        trained = max(len(rest) - self.validation_size, 0)
-        return self._named(rest[:trained], rest[trained:], test)
-
-    def _named(self, train: list[T], validation: list[T], test: list[T]) -> dict[str, list[T]]:
-        if not train:
-            raise InputError(
-                f"`validation_size` is {self.validation_size}, but the train split has {len(validation)}. Lower it."
-            )
-        return {"train": train, **({"validation": validation} if validation else {}), "test": test}
+def _by_position(products: list[Product], reading: Reading) -> dict[str, list[Product]]:
+    random.Random(SPLIT_SEED).shuffle(products)
+    size, first = max(1, round(len(products) * TEST_SHARE)), reading.test_split == "first"
+    test, rest = (products[:size], products[size:]) if first else (products[-size:], products[:-size])
+    trained = max(len(rest) - reading.validation_size, 0)
+    return reading.named(rest[:trained], rest[trained:], test)
 
 
 def identity_of(product: Product) -> str:
@@ -163,24 +123,15 @@ def identity_of(product: Product) -> str:
     return short_hash(f"{title}\n{product.codename}" if (product.codename, product.title) in _demo_names() else title)
 
 
-def variant_of(row: Mapping[str, Any]) -> str:
-    """Tells rows apart where all have one title. A codename may be a mere place, and a budget a run's setting."""
-    return short_hash(repr([pair for pair in row.items() if pair[0] not in ("codename", "budget")]))
-
-
 @cache
 def _demo_names() -> set[tuple[str, str]]:
     return {(each.codename, each.title) for each in demo_products()}
 
 
-def short_hash(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
-
-
 def load_splits(catalog: Any, split: str, how: Reading) -> dict[str, list[Product]]:
     """From what `load_catalog` takes or returns. A lone dataset is the split to evaluate."""
     if isinstance(catalog, str | os.PathLike):
-        splits = how.split(catalog)
+        splits = split_products(catalog, how)
     elif how.divides or how.list_price != "highest":
         raise InputError(
             "`list_price`, `split_by`, `test_split` and `validation_size` have no effect on a loaded catalogue."
@@ -189,7 +140,7 @@ def load_splits(catalog: Any, split: str, how: Reading) -> dict[str, list[Produc
         splits = {}
         for name, rows in (catalog if isinstance(catalog, Mapping) else {split: catalog}).items():
             with located(f"`catalog`, {name}"):
-                splits[name] = how.read(rows)
+                splits[name] = read_as(how, rows)
     if not splits.get(split):
         raise InputError(f"The catalogue has no {split!r} products. A validation split needs a `validation_size`.")
     return splits

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from ....errors import InputError
-from .money import parse_cents
+from ..money import parse_cents
 
 MOST_CHARS = 60
 NO_VALUE = {"", "-", "\u2013", "\u2014", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ....errors import InputError
-from .money import percent_of, to_dollars
+from ..money import percent_of, to_dollars
 from .prices import PriceReader
 
 BUDGET_PERCENT = 80

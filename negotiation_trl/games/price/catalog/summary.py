@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from ....terminal import format_table, printable
-from .money import format_price
+from ..money import format_price
 from .product import Product
 
 

@@ -10,13 +10,14 @@ from negotiation_trl import load_catalog
 from negotiation_trl.errors import InputError
 from negotiation_trl.games.price.catalog import amazon
 from negotiation_trl.games.price.catalog.demo import demo_products
-from negotiation_trl.games.price.catalog.loading import Reading, read_products
+from negotiation_trl.games.price.catalog.loading import read_products, split_products
 from negotiation_trl.games.price.catalog.product import Product
+from negotiation_trl.games.splits import Reading
 
 
 def test_the_public_catalogue_has_its_published_figures(amazon_folder):
     products = read_products(amazon_folder)
-    test = Reading().split(amazon_folder)["test"]
+    test = split_products(amazon_folder, Reading())["test"]
     assert len(products) == 930
     assert sum(product.mutual_interest for product in products) == 886
     assert sum(product.budget == product.cost for product in products) == 6
@@ -32,9 +33,9 @@ def test_the_other_settings_change_the_public_catalogue_as_documented(amazon_fol
     highest, listed = read_products(amazon_folder), read_products(amazon_folder, "listed")
     assert sum(a.list_price != b.list_price for a, b in zip(highest, listed, strict=True)) == 468
     assert sum(product.current_price == product.cost for product in highest) == 392
-    last = Reading(test_split="last").split(amazon_folder)
+    last = split_products(amazon_folder, Reading(test_split="last"))
     assert len(last["test"]) == 128
-    assert last["train"][:128] == Reading().split(amazon_folder)["test"]
+    assert last["train"][:128] == split_products(amazon_folder, Reading())["test"]
 
 
 def test_the_pinned_sums_are_the_public_files(amazon_folder):

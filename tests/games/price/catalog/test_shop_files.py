@@ -8,7 +8,8 @@ from openpyxl import Workbook
 from support import ROOT
 
 from negotiation_trl.errors import InputError
-from negotiation_trl.games.price.catalog.loading import Reading, read_products
+from negotiation_trl.games.price.catalog.loading import read_as, read_products
+from negotiation_trl.games.splits import Reading
 
 CASES = ROOT / "tests/data/cases/catalogs"
 THREE = "Lamp,100,40|Rug,300,120|Tent,200,90"
@@ -143,7 +144,7 @@ def test_woocommerce_s_escapes_are_undone(read, columns, written, meant):
 def test_a_stored_run_gets_the_descriptions_that_it_began_with(tmp_path):
     path = tmp_path / "shop.csv"
     path.write_text("Name,Description,Sale price,Regular price,Cost of goods\nRug,Soft.\\nWarm &amp; dry.,,30,12")
-    assert Reading(split_by="position").read(path)[0].description == "Soft.\\nWarm &amp; dry."
+    assert read_as(Reading(split_by="position"), path)[0].description == "Soft.\\nWarm &amp; dry."
 
 
 def test_a_backslash_in_another_catalogue_stays(read):

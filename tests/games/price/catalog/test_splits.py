@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from negotiation_trl.games.price.catalog.demo import demo_products
-from negotiation_trl.games.price.catalog.loading import TEST_SHARE, Reading, identity_of, read_products
+from negotiation_trl.games.price.catalog.loading import TEST_SHARE, identity_of, read_products, split_products
 from negotiation_trl.games.registry import make_game
+from negotiation_trl.games.splits import Reading
 
 
 def lamps(numbers, title="Lamp {}", more=0):
@@ -17,7 +18,7 @@ def lamps(numbers, title="Lamp {}", more=0):
 
 
 def numbers(rows, **reading):
-    splits = Reading(**reading).split(rows)
+    splits = split_products(rows, Reading(**reading))
     return {name: {int(each.title.split()[-1]) for each in part} for name, part in splits.items()}
 
 
@@ -55,7 +56,7 @@ def test_the_published_splits_stay_from_any_source(name, request, tmp_path):
     shuffled = read_products(source)
     random.Random(42).shuffle(shuffled)
     size = {"demo": 83, "amazon": 128}[name]
-    splits = Reading(validation_size=16).split(source)
+    splits = split_products(source, Reading(validation_size=16))
     assert splits == {"train": shuffled[size:-16], "validation": shuffled[-16:], "test": shuffled[:size]}
     assert len({*map(identity_of, shuffled)}) == len(shuffled)  # so no evaluation leaves one of them out
 
