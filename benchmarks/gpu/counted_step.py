@@ -15,12 +15,10 @@ from trl.trainer.utils import add_fused_lm_head
 
 from negotiation_trl import NegotiationConfig
 from negotiation_trl.games.grammar import ANSWER_TOKENS
-from negotiation_trl.players.local.bursts import Bursts
 from negotiation_trl.players.local.chat import THINK_CLOSE, THINK_OPEN, ChatFormat
-from negotiation_trl.players.local.drawing import local_sampler
+from negotiation_trl.players.local.drawing import Bursts, local_sampler
 from negotiation_trl.players.local.player import LocalPlayer
-from negotiation_trl.players.local.sampler import Draft, Sampling
-from negotiation_trl.players.local.weights import Weights
+from negotiation_trl.players.local.sampler import Draft, Sampling, Weights
 from negotiation_trl.protocols import Conversation, Message, Reply, Step, Tokens
 from negotiation_trl.rollout.episodes import Episode, in_batches, play
 from negotiation_trl.run.memory import Shape, estimate

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from triton.runtime.interpreter import GridExecutor
 
-from negotiation_trl.tree import graphs, offloading
+from negotiation_trl.tree import decoding, prefixes
 
 NO_KERNEL = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "_unsafe_view", "lift_fresh"}
 INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}  # with a mask, they wait for its count
@@ -104,14 +104,16 @@ class Tally(TorchDispatchMode):
         stand_ins = [
             patch("torch.inference_mode", torch.no_grad),  # in it, operators would arrive before they are taken apart
             patch.object(Tensor, "tolist", read),
-            patch.object(offloading, "memory_of", lambda device: (self.held, CARD)),
+            patch.object(prefixes, "memory_of", lambda device: (self.held, CARD)),
             patch.object(GridExecutor, "__call__", launch),
             patch("trl.kernels.chunked_logprob._addmm_fp32", launch),
             patch("torch.is_autocast_enabled", lambda *device: device != ("meta",) and autocasts(*device)),
             patch("torch.backends.cuda.can_use_flash_attention", lambda given: given.query.dtype.itemsize == 2),
             patch("torch.nn.functional.scaled_dot_product_attention", _fused_attention),
             patch("torch.fx.experimental._config.meta_nonzero_assume_all_nonzero", True),
-            patch.multiple(graphs, can_capture=lambda _: True, runs_without_waiting=self._watch, capture=self._capture),
+            patch.multiple(
+                decoding, can_capture=lambda _: True, runs_without_waiting=self._watch, capture=self._capture
+            ),
         ]
         with ExitStack() as stack:
             for each in (*stand_ins, self):

@@ -36,12 +36,12 @@ def treat_as_gpu(device_type: str) -> None:
     import trl.trainer.utils
     from transformers.integrations import hub_kernels
 
-    from negotiation_trl.tree import kernels
+    from negotiation_trl.tree import layers
 
-    kernels.GPUS.append(device_type)
-    hub_kernels._PACKAGE_SUPPORTED_DEVICES["fla"] = kernels.GPUS
+    layers.GPUS.append(device_type)
+    hub_kernels._PACKAGE_SUPPORTED_DEVICES["fla"] = layers.GPUS
     for module in (trl.kernels.chunked_logprob, trl.trainer.utils):
-        module._use_triton = kernels.is_gpu
+        module._use_triton = layers.is_gpu
 
 
 def _skip_tuning() -> None:

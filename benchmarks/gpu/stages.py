@@ -23,13 +23,11 @@ from trl.trainer.utils import add_fused_lm_head
 from negotiation_trl import NegotiationConfig, NegotiationTrainer
 from negotiation_trl.games.price.catalog.demo import demo_products
 from negotiation_trl.players.local.drawing import TreeSampler
-from negotiation_trl.players.local.sampler import Draft, Sampling
-from negotiation_trl.players.local.weights import Weights
+from negotiation_trl.players.local.sampler import Draft, Sampling, Weights
 from negotiation_trl.protocols import Tokens
 from negotiation_trl.training.loss.scoring import TokenTree, score
-from negotiation_trl.tree import graphs as capturing
-from negotiation_trl.tree.kernels import has_varlen_recurrence, is_gpu
-from negotiation_trl.tree.layers import enable_tree
+from negotiation_trl.tree import decoding as capturing
+from negotiation_trl.tree.layers import enable_tree, has_varlen_recurrence, is_gpu
 
 Result = dict[str, Any]
 Episodes = list[list[Tokens]]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # commands that load no model never import torch
     import torch
 
     from .local.chat import ChatFormat
-    from .local.weights import Weights
+    from .local.sampler import Weights
 
 # Outside training: the paper's limit on a reply, and room for a prompt that holds several of them.
 MAX_TOKENS, MAX_CONTEXT_LENGTH = 4000, 32_768
@@ -147,10 +147,9 @@ def find_device(name: str | None) -> "torch.device":
 def _prepare_model(name: str, spec: PlayerSpec, side: Side, game: Game) -> Callable[[], Player]:
     import torch
 
-    from .local.caches import check_can_sample
     from .local.chat import ChatFormat
-    from .local.loading import load_config, load_tokenizer, load_weights
-    from .local.weights import Weights
+    from .local.loading import check_can_sample, load_config, load_tokenizer, load_weights
+    from .local.sampler import Weights
 
     check_can_sample(load_config(name))
     chat = ChatFormat(load_tokenizer(name), spec.recorded.chat_template_kwargs, side.reasoning_of(spec) == "native")

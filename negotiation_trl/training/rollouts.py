@@ -12,8 +12,7 @@ from ..errors import InputError
 from ..players.local.drawing import local_sampler
 from ..players.local.loading import context_window
 from ..players.local.player import LocalPlayer, stop_ids_of
-from ..players.local.sampler import Sampler
-from ..players.local.weights import Weights
+from ..players.local.sampler import Sampler, Weights
 from ..protocols import Conversation, Player, Row, derive_seed
 from ..rollout.episodes import Episode, play
 from ..storage.formats import Record

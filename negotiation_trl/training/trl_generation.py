@@ -12,7 +12,7 @@ from transformers import GenerationMixin
 from trl import GRPOTrainer
 
 from ..errors import InputError
-from ..players.local.prompt_formats import GivenContext
+from ..players.local.chat import GivenContext
 from ..players.local.sampler import Draft, Sampler, Sampling
 from ..protocols import Conversation, Player, Reply, Row, Tokens, well_formed
 from ..rollout.episodes import Episode

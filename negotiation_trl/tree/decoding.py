@@ -1,20 +1,29 @@
 """Decoding from a tree: a batch takes one token a row at each step, with keys and values in buffers of a fixed size."""
 
-from collections.abc import Sequence
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from .kernels import indices
-from .layers import masked_attention, model_inputs
-from .nodes import Node, hold_keys_values, spans
+from ..terminal import say_once
+from .layers import indices, is_gpu, masked_attention, model_inputs
+from .nodes import Node, State, hold_keys_values, spans
 from .prefixes import Ids, Prefix, PrefixCache
-from .recurrent import Projection, State, advance
-from .slots import choose_slots, nodes_of
+from .recurrent import Projection, advance
 
 ALIGNMENT = 16  # of a mask's rows, or a GPU's attention would copy it at each call
+# A slot is read from memory once for all its lanes, but each lane then computes on the others' columns too.
+LANE_COST = 0.2  # beside that of the reading, as measured on a CPU
+GPU_LANE_COST = 0.02  # a guess: a slot's queries fit one tile of the attention kernel
+REPLY_TOKENS = 64  # a guess at what each row will add
+STRIDE = 64
+Step = Callable[[], None]
+WARM_UPS = 2  # the first step makes the buffers and tunes the kernels; the second is watched
 
 
 class TreeDecoder:
@@ -184,3 +193,86 @@ class TreeDecoder:
         for end in set(self._ends).difference(others):
             end.states.pop(layer, None)
         return own
+
+
+def choose_slots(
+    sequences: Sequence[tuple[int, ...]], paths: Sequence[Sequence[Node]], device: torch.device
+) -> list[list[int]]:
+    """The rows of each slot. The cheapest of: one for each row, or one for those whose first so many ids are equal."""
+    lane_cost = GPU_LANE_COST if is_gpu(device) else LANE_COST
+
+    def cost(slots: list[list[int]]) -> float:
+        lanes = max(map(len, slots))
+        width = max(sum(len(node.ids) for node in nodes_of(paths, rows)) for rows in slots)
+        return len(slots) * (width + lanes * REPLY_TOKENS) * (1 + lane_cost * lanes)
+
+    options = {len(paths): [[row] for row in range(len(paths))]}
+    slots = [list(range(len(paths)))]
+    for end in range(STRIDE, max(map(len, sequences)), STRIDE):
+        alike = defaultdict(list)
+        for slot, rows in enumerate(slots):
+            for row in rows:
+                alike[slot, sequences[row][end - STRIDE : end]].append(row)
+        if len(slots := sorted(alike.values())) == len(paths):
+            break
+        options.setdefault(len(slots), slots)
+    return min(options.values(), key=cost)
+
+
+def nodes_of(paths: Sequence[Sequence[Node]], rows: Sequence[int]) -> list[Node]:
+    return list(dict.fromkeys(node for row in rows for node in paths[row]))
+
+
+class Repeated:
+    """Repeats a step as a CUDA graph, so that Python launches its kernels once and not each time.
+
+    From its second call on, the step must change tensors only in place, and read nothing back.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._calls = device, 0
+        self._may_capture = can_capture(device)
+        self._replay: Step | None = None
+
+    def __call__(self, step: Step) -> None:
+        self._calls += 1
+        if self._may_capture and self._calls == WARM_UPS:
+            self._may_capture = runs_without_waiting(step)
+            return
+        if self._may_capture and self._calls == WARM_UPS + 1:
+            self._replay = capture(step, self._device)
+        (self._replay or step)()
+
+
+def can_capture(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+def runs_without_waiting(step: Step) -> bool:
+    """Runs it. A graph cannot hold a wait for the GPU, such as some mixtures of experts make to route tokens."""
+    mode = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            step()
+        finally:
+            torch.cuda.set_sync_debug_mode(mode)
+    if waits := any("called a synchronizing CUDA operation" in str(each.message) for each in caught):
+        say_once("Decoding runs without CUDA graphs, because this model waits for the GPU within a step.")
+    return not waits
+
+
+def capture(step: Step, device: torch.device) -> Step:
+    """Records the step without running it, and returns what replays it."""
+    graph = torch.cuda.CUDAGraph()
+    # Other threads, such as NCCL's watchdog, may go on using the GPU.
+    with torch.cuda.graph(graph, stream=_stream(device), capture_error_mode="thread_local"):
+        step()
+    return graph.replay
+
+
+@cache
+def _stream(device: torch.device) -> torch.cuda.Stream:
+    """One for each GPU. PyTorch's own is made once, on whichever GPU came first."""
+    return torch.cuda.Stream(device)

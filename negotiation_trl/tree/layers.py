@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
 from typing import Any, Protocol
 
 import torch
@@ -22,6 +23,7 @@ MODEL_TYPES = [
 ]
 # Not cuDNN's, which builds a graph for each new shape.
 _BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+GPUS = ["cuda"]  # device types
 
 
 class Layout(Protocol):
@@ -111,3 +113,34 @@ def masked_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, sc
     stacked = query.reshape(rows, key.size(1), -1, query.size(-1))
     output = torch.nn.functional.scaled_dot_product_attention(stacked, key, value, mask, scale=scale)
     return output.reshape(rows, heads, tokens, -1)
+
+
+def is_gpu(device: torch.device) -> bool:
+    return device.type in GPUS
+
+
+# Without these variable-length kernels, the tree makes a call for each of its branches.
+def has_varlen_attention(query: Tensor, key: Tensor, value: Tensor) -> bool:
+    """PyTorch's FlashAttention, which takes 16-bit values and from 2.13 on lets heads share keys."""
+    if not is_gpu(query.device) or torch.__version__ < "2.13" or query.size(-1) % 8:
+        return False
+    like = [each[:, :, :1].to(value.dtype) for each in (query, key, value)]
+    causal_and_shared = torch.backends.cuda.SDPAParams(*like, None, 0.0, True, True)  # type: ignore[call-arg, arg-type]
+    return torch.backends.cuda.can_use_flash_attention(causal_and_shared)
+
+
+def has_varlen_recurrence(device: torch.device) -> bool:
+    return is_gpu(device) and _has_fla()
+
+
+@cache
+def _has_fla() -> bool:
+    try:
+        import_module("fla.ops.gated_delta_rule")
+    except ImportError:
+        return False
+    return True
+
+
+def indices(values: object, device: torch.device) -> Tensor:
+    return torch.tensor(values, dtype=torch.long, device=device)

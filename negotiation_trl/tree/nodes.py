@@ -2,11 +2,37 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .recurrent import State
+
+@dataclass(frozen=True)
+class State:
+    """What a recurrent layer remembers of some sequences."""
+
+    recent: Tensor  # (sequences, kernel size − 1, channels): the convolution's last inputs
+    memory: Tensor  # (sequences, heads, key size, value size), in fp32
+
+    @staticmethod
+    def empty(layer: Any, like: Tensor) -> "State":
+        recent = like.new_zeros(1, layer.conv_kernel_size - 1, layer.conv_dim)
+        return State(recent, like.new_zeros(1, layer.num_v_heads, layer.head_k_dim, layer.head_v_dim).float())
+
+    @staticmethod
+    def stack(states: Sequence["State"]) -> "State":
+        return State(torch.cat([each.recent for each in states]), torch.cat([each.memory for each in states]))
+
+    def select(self, rows: Tensor) -> "State":
+        return State(self.recent.index_select(0, rows), self.memory.index_select(0, rows))
+
+    def to(self, device: torch.device | str) -> "State":
+        return State(self.recent.to(device), self.memory.to(device))
+
+    def rows(self) -> list["State"]:
+        """Views, which cost no kernel."""
+        return [State(*pair) for pair in zip(self.recent.split(1), self.memory.split(1), strict=True)]
 
 
 @dataclass(eq=False, repr=False)

@@ -1,6 +1,7 @@
 """The prefix cache: an opening is read once for its group, and a conversation once for all its turns."""
 
-from collections.abc import Hashable, Sequence
+from collections import Counter
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from weakref import WeakSet
 
@@ -8,13 +9,15 @@ import torch
 from transformers import PreTrainedModel
 
 from .branches import Branches, tokens_per_pass
-from .joining import join_chains
-from .nodes import Node, in_chunks
-from .offloading import OffloadedStates, is_crowded
+from .nodes import Node, State, in_chunks
 
 # A reply that is drawn again starts from its prompt's recurrent state. Where a batch's states are larger than this,
 # they are not kept, and the few such conversations are read anew.
 PROMPT_STATE_BYTES = 1e9
+LONGEST_CHAIN = 16  # joining copies keys and values, which a conversation of a few turns is spared
+# Of a GPU's memory. The rest must hold what the caches gain in a turn, and a prefill's activations.
+CROWDED = 0.75
+
 
 Ids = tuple[int, ...]
 
@@ -103,3 +106,62 @@ class PrefixCache:
         if self._offloaded:
             self._offloaded.restore(set(self.ends()), self._device)
             self._offloaded = None
+
+
+def join_chains(ends: Collection[Node]) -> None:
+    """Joins the nodes that a long conversation leaves behind, two a turn, since each turn pays for every node above it.
+
+    `ends` are all the nodes from which something may go on. Each node that stays still ends where it did.
+    """
+    paths = [end.path() for end in ends]
+    below = Counter(node.above for node in {node for path in paths for node in path})
+    kept = {*ends, *(node for node, count in below.items() if count > 1)}
+    for path in paths:
+        chain: list[Node] = []
+        for node in path:
+            chain.append(node)
+            if node in kept:
+                # Another path may have joined this chain already.
+                if len(chain) > LONGEST_CHAIN and node.parent is chain[-2]:
+                    _join(chain)
+                chain = []
+
+
+def _join(chain: Sequence[Node]) -> None:
+    first, last = chain[0], chain[-1]
+    for layer in last.keys_values:
+        sides = zip(*(node.keys_values[layer] for node in chain), strict=True)
+        last.keys_values[layer] = [torch.cat(side, 2) for side in sides]
+    last.ids, last.parent, last.start = tuple(id_ for node in chain for id_ in node.ids), first.parent, first.start
+
+
+def is_crowded(device: torch.device, more: int) -> bool:
+    """Whether it would be with `more` bytes on it."""
+    used, total = memory_of(device)
+    return used + more > CROWDED * total
+
+
+def memory_of(device: torch.device) -> tuple[float, float]:
+    """The bytes that tensors take, and that there are."""
+    if device.type != "cuda":
+        return 0, float("inf")
+    return torch.cuda.memory_allocated(device), torch.cuda.get_device_properties(device).total_memory
+
+
+class OffloadedStates:
+    """A waiting model's recurrent states on the host. They move a layer at a time, so that none is held twice."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._nodes, self._layers = [node for node in nodes if node.states], dict[int, State]()
+        for layer in list(self._nodes[0].states) if self._nodes else []:
+            self._layers[layer] = State.stack([node.states.pop(layer) for node in self._nodes]).to("cpu")
+
+    @property
+    def nbytes(self) -> int:
+        return sum(state.recent.nbytes + state.memory.nbytes for state in self._layers.values())
+
+    def restore(self, wanted: Collection[Node], device: torch.device) -> None:
+        for layer, states in self._layers.items():
+            for node, state in zip(self._nodes, states.to(device).rows(), strict=True):
+                if node in wanted:
+                    node.states[layer] = state

@@ -14,8 +14,7 @@ from negotiation_trl.players.local.chat import ChatFormat
 from negotiation_trl.players.local.drawing import local_sampler
 from negotiation_trl.players.local.loading import context_window, load_tokenizer, load_weights
 from negotiation_trl.players.local.player import LocalPlayer, stop_ids_of
-from negotiation_trl.players.local.sampler import Sampling
-from negotiation_trl.players.local.weights import Weights
+from negotiation_trl.players.local.sampler import Sampling, Weights
 
 HYBRID = {
     "head_dim": 16,

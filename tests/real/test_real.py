@@ -64,7 +64,7 @@ def test_a_wrong_a_broken_a_dead_and_a_stuck_stage_hide_no_other(tmp_path, monke
     import gpu_check
 
     def forgetful(size):
-        monkeypatch.setattr("negotiation_trl.tree.levels.State.stack", lambda states: blank(stack(states)))
+        monkeypatch.setattr("negotiation_trl.tree.recurrent.State.stack", lambda states: blank(stack(states)))
         return gpu_check.stages.update(size)
 
     from negotiation_trl.tree.recurrent import State

@@ -16,10 +16,10 @@ from negotiation_trl.players.local.drawing import PlainSampler
 from negotiation_trl.players.local.sampler import Draft, Sampling
 from negotiation_trl.protocols import Conversation, Message, Step
 from negotiation_trl.rollout.episodes import Episode, play
-from negotiation_trl.tree import graphs, prefixes
+from negotiation_trl.tree import decoding, prefixes
+from negotiation_trl.tree.decoding import choose_slots
 from negotiation_trl.tree.layers import MODEL_TYPES
 from negotiation_trl.tree.nodes import Node
-from negotiation_trl.tree.slots import choose_slots
 
 
 def converse(player, turns=3):
@@ -64,10 +64,10 @@ def assert_same_turns(turns, expected):
 @pytest.fixture(autouse=True)
 def _small_buffers(monkeypatch):
     monkeypatch.setattr("negotiation_trl.tree.prefixes.tokens_per_pass", lambda device: 30)
-    monkeypatch.setattr("negotiation_trl.players.local.bursts.MOST_STEPS", {False: 9, True: 9})
-    monkeypatch.setattr("negotiation_trl.players.local.bursts.SHRINK_AFTER", {False: 4, True: 6})
+    monkeypatch.setattr("negotiation_trl.players.local.drawing.MOST_STEPS", {False: 9, True: 9})
+    monkeypatch.setattr("negotiation_trl.players.local.drawing.SHRINK_AFTER", {False: 4, True: 6})
     for name, value in {"STRIDE": 8, "REPLY_TOKENS": 0, "LANE_COST": 0.05}.items():  # so that short openings share
-        monkeypatch.setattr(f"negotiation_trl.tree.slots.{name}", value)
+        monkeypatch.setattr(f"negotiation_trl.tree.decoding.{name}", value)
 
 
 @pytest.mark.parametrize(
@@ -162,12 +162,12 @@ def tapes(monkeypatch):
         made.append(tape)
         return tape.replay
 
-    monkeypatch.setattr("negotiation_trl.players.local.bursts.is_gpu", lambda device: True)
-    monkeypatch.setattr("negotiation_trl.players.local.bursts.BURST", 4)
+    monkeypatch.setattr("negotiation_trl.players.local.drawing.is_gpu", lambda device: True)
+    monkeypatch.setattr("negotiation_trl.players.local.drawing.BURST", 4)
     monkeypatch.setattr("negotiation_trl.players.local.player.ANSWER_TOKENS", 7)
-    monkeypatch.setattr(graphs, "can_capture", lambda device: True)
-    monkeypatch.setattr(graphs, "runs_without_waiting", lambda step: step() or True)
-    monkeypatch.setattr(graphs, "capture", capture)
+    monkeypatch.setattr(decoding, "can_capture", lambda device: True)
+    monkeypatch.setattr(decoding, "runs_without_waiting", lambda step: step() or True)
+    monkeypatch.setattr(decoding, "capture", capture)
     return made
 
 
@@ -191,7 +191,7 @@ def test_bursts_and_replayed_steps_draw_the_plain_tokens(tapes, model_type, samp
 
 @pytest.mark.slow
 def test_a_static_step_compiles_to_one_graph(tapes, monkeypatch):
-    monkeypatch.setattr(graphs, "capture", lambda step, _: torch.compile(step, backend="eager", fullgraph=True))
+    monkeypatch.setattr(decoding, "capture", lambda step, _: torch.compile(step, backend="eager", fullgraph=True))
     player = talker("qwen3_5_text", max_tokens=5)
     player.sampler.static, player.stop_ids = True, {1}
     assert_same_turns(play_talks(player, [1, 1]), play_talks(plain_twin(player), [1, 1]))
@@ -208,7 +208,7 @@ def test_the_trainer_takes_the_same_step_with_a_static_cache(make_trainer):
 
 
 def test_forced_tokens_need_no_second_prefill(monkeypatch):
-    monkeypatch.setattr("negotiation_trl.players.local.bursts.MOST_STEPS", {False: 200})
+    monkeypatch.setattr("negotiation_trl.players.local.drawing.MOST_STEPS", {False: 200})
     player = talker("qwen3_5_text", native_thinking=True, max_tokens=3)
     player.stop_ids = set()
     monkeypatch.setattr("negotiation_trl.players.local.player.ANSWER_TOKENS", 4)
@@ -286,7 +286,7 @@ def test_on_a_crowded_device_only_the_side_that_draws_holds_recurrent_states_and
         return [turn for each in asyncio.run(episodes()) for turn in each], max(holders)
 
     roomy, both = haggle()
-    monkeypatch.setattr("negotiation_trl.tree.offloading.memory_of", lambda device: (61e9, 80e9))
+    monkeypatch.setattr("negotiation_trl.tree.prefixes.memory_of", lambda device: (61e9, 80e9))
     crowded, one = haggle()
     assert (both, one) == (2, 1)
     assert crowded == roomy

@@ -40,7 +40,7 @@ def test_a_path_stays_short_however_many_turns_it_has_and_the_replies_are_the_sa
         lengths.extend(len(end.path()) for end in decoder._ends)
 
     monkeypatch.setattr(TreeDecoder, "__init__", watched)
-    monkeypatch.setattr("negotiation_trl.tree.joining.LONGEST_CHAIN", 3)
+    monkeypatch.setattr("negotiation_trl.tree.prefixes.LONGEST_CHAIN", 3)
     player = local_player(random_model(model_type), byte_tokenizer(), max_tokens=3)
     plain = replace(player, sampler=PlainSampler(copy.deepcopy(player.sampler.weights), player.sampler.sampling))
     turns, expected = asyncio.run(converse(player)), asyncio.run(converse(plain))

@@ -111,7 +111,7 @@ def attention_as_documented(query, key, value, query_bounds, key_bounds, *longes
 
 @pytest.mark.parametrize("model_type", ["granite", "gemma3_text", "qwen3_5_text"])
 def test_one_attention_call_for_a_whole_pass_is_exact(monkeypatch, model_type):
-    monkeypatch.setattr("negotiation_trl.tree.runs.has_varlen_attention", lambda *_: True)
+    monkeypatch.setattr("negotiation_trl.tree.branches.has_varlen_attention", lambda *_: True)
     monkeypatch.setattr("torch.nn.attention.varlen.varlen_attn", attention_as_documented)
     check_against_plain_rows(random_model(model_type), checkpointing="plain")
 

@@ -9,6 +9,7 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 from transformers import (
+    MODEL_FOR_MASKED_LM_MAPPING,
     AutoConfig,
     AutoModelForCausalLM,
     AutoTokenizer,
@@ -37,6 +38,23 @@ def load_config(model: str, revision: str | None = None, trust_remote_code: bool
             "connection to it."
         )
     return AutoConfig.from_pretrained(locate(model), revision=revision, trust_remote_code=trust_remote_code)
+
+
+def check_can_sample(config: PreTrainedConfig) -> None:
+    text, ahead = config.get_text_config(), "what it predicts at a token depends on the tokens after it"
+    is_masked = type(text) in MODEL_FOR_MASKED_LM_MAPPING
+    causes = {
+        "it is an encoder-decoder, and only its decoder would be loaded": config.is_encoder_decoder,
+        f"by its config's `is_causal`, {ahead}": not getattr(text, "is_causal", True),
+        f"by its config's `is_decoder`, {ahead}": is_masked and not getattr(text, "is_decoder", True),
+        f"by its config's `use_bidirectional_attention`, {ahead}": (
+            getattr(text, "use_bidirectional_attention", None) in (True, "all")
+        ),
+    }
+    if cause := next((cause for cause, holds in causes.items() if holds), None):
+        raise InputError(
+            f"This {config.model_type} model cannot be sampled rightly: {cause}. Use a decoder-only, causal model."
+        )
 
 
 def load_tokenizer(model: str, revision: str | None = None, trust_remote_code: bool = False) -> PreTrainedTokenizerBase:

@@ -1,14 +1,18 @@
 """Decoding through transformers' own caches, for a model that the token tree cannot serve."""
 
 from collections.abc import Hashable, Sequence
+from weakref import WeakKeyDictionary
 
 import torch
 import transformers
-from transformers import PreTrainedModel
+from transformers import Cache, DynamicCache, PreTrainedConfig, PreTrainedModel
 
 from ...errors import InputError
-from .caches import UNMASKED_STEPS, batch_key, first_cache, way_of
+from ...terminal import say_once
+from ...tree.layers import MODEL_TYPES
 from .sampler import Draft
+
+_obstacles: WeakKeyDictionary[PreTrainedModel, str | None] = WeakKeyDictionary()
 
 
 class _Padded:
@@ -28,14 +32,11 @@ class _Padded:
             self._mask = torch.cat([self._mask, torch.ones_like(last)], 1)
         ids, cache = (self._prompts, first_cache(self._config)) if first else (last, self._cache)
         positions = (self._mask.cumsum(1) - 1).clamp(min=0)[:, -ids.size(1) :]
-        mask = self._mask if first or self._config.model_type not in UNMASKED_STEPS else None
+        # A model with no attention would stretch one new token over the whole mask.
+        mask = self._mask if first or hasattr(self._config, "num_attention_heads") else None
         inputs = {"input_ids": ids, "attention_mask": mask, "position_ids": positions, "cache": cache}
         output = self._model(**inputs, use_cache=True, logits_to_keep=1)
-        self._cache = getattr(output, "cache", None)
-        if not hasattr(self._cache, "reorder_cache") or not (first or self._cache is cache):
-            raise InputError(
-                f"This {self._config.model_type} model ignores transformers' `cache`. Update its modelling code."
-            )
+        self._cache = output.cache
         if first:
             self.keep(self._rows)
         return output.logits[self._rows if first else slice(None), -1]
@@ -47,22 +48,59 @@ class _Padded:
 
 
 class _Alone:
-    """One row, which needs no mask, and hands the model back whatever state it gave."""
+    """One row, which is read anew for every token."""
 
-    def __init__(self, model: PreTrainedModel, sequence: tuple[int, ...], cached: bool) -> None:
-        self._model, self._cached = model, cached
+    def __init__(self, model: PreTrainedModel, sequence: tuple[int, ...]) -> None:
+        self._model = model
         self._ids = torch.tensor([sequence[:-1]], dtype=torch.long, device=model.device)
-        self._state: dict[str, object] = {}
 
     def step(self, last: torch.Tensor) -> torch.Tensor:
         self._ids = torch.cat([self._ids, last], 1)
-        ids = last if self._state else self._ids
-        positions = torch.arange(self._ids.size(1), device=ids.device)[None, -ids.size(1) :]
-        inputs = {"position_ids": positions, **self._state} if self._cached else {}
-        output = self._model(input_ids=ids, use_cache=self._cached, logits_to_keep=1, **inputs)
-        if self._cached:
-            self._state = {name: output[name] for name in ("cache", "state") if name in output}
-        return output.logits[:, -1]
+        return self._model(input_ids=self._ids, use_cache=False, logits_to_keep=1).logits[:, -1]
+
+
+def can_share_a_cache(model: PreTrainedModel) -> bool:
+    """Tried once for each model. Some count padding among their positions, or let it into a recurrent state."""
+    if model.config.model_type in MODEL_TYPES:
+        return True
+    if model not in _obstacles:
+        _obstacles[model] = _try_a_padded_batch(model)
+    if obstacle := _obstacles[model]:
+        say_once(
+            f"This {model.config.model_type} model writes one reply at a time with no cache, which is very slow. "
+            f"In a padded batch with a cache, {obstacle}. Consider `use_vllm`."
+        )
+    return not obstacle
+
+
+def _try_a_padded_batch(model: PreTrainedModel) -> str | None:
+    def run(batch: _Padded | _Alone, rows: int) -> torch.Tensor:
+        lasts = (torch.full((rows, 1), id_, device=model.device) for id_ in (5, 6, 7, 8, 9))
+        logits = torch.stack([batch.step(last) for last in lasts], 1).float().nan_to_num(neginf=0)
+        return logits - logits.mean(-1, keepdim=True)
+
+    _check_is_causal(model)
+    prompts = [(10, 5), (*range(20, 28), 5), (10, 5)]  # equal ones make it pick rows of the cache
+    expected = torch.cat([run(_Alone(model, prompt), 1) for prompt in prompts])
+    try:
+        padded = run(_Padded(model, prompts), len(prompts))
+    except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
+        return f"it fails ({error!r})"
+    errors = (padded - expected).norm(dim=-1) / expected.norm(dim=-1)
+    # In 16 bits, rounding may send a token to another expert, so no single token decides.
+    is_exact = model.dtype == torch.float32 and model.device.type == "cpu"
+    agrees = errors.max() < 1e-4 if is_exact else errors.median(1).values.max() < 0.1
+    return None if agrees else "it predicts otherwise than in a plain pass"
+
+
+def _check_is_causal(model: PreTrainedModel) -> None:
+    ids = torch.tensor([[5, 6, 7, 8], [5, 9, 10, 11]], device=model.device)
+    one, other = model(input_ids=ids, use_cache=False).logits[:, 0].float().nan_to_num(neginf=0)
+    if (one - other).norm() > 0.05 * one.norm():
+        raise InputError(
+            f"This {model.config.model_type} model cannot be sampled rightly: what it predicts at a token depends on "
+            "the tokens after it. Use a decoder-only, causal model."
+        )
 
 
 class PlainDecoder:
@@ -70,7 +108,7 @@ class PlainDecoder:
 
     def __init__(self, model: PreTrainedModel, drafts: Sequence[Draft]) -> None:
         self._model, self._config = model, model.config.get_text_config()
-        self._way = way_of(self._config)
+        self._shares = can_share_a_cache(model)
         self._drafts, self._live = drafts, list(range(len(drafts)))
         self._width = max(len(draft.sequence) for draft in drafts)
         self._keys: dict[int, Hashable] = {}
@@ -102,15 +140,15 @@ class PlainDecoder:
         for key in dict.fromkeys(keys[row] for row in moving):
             rows = [row for row in moving if keys[row] == key]
             sequences = [self._drafts[row].sequence for row in rows]
-            if self._way == "padded":
+            if self._shares:
                 self._batches[_Padded(self._model, sequences)] = rows
             else:
-                self._batches[_Alone(self._model, sequences[0], cached=self._way == "alone")] = rows
+                self._batches[_Alone(self._model, sequences[0])] = rows
 
     def _key(self, row: int) -> Hashable:
         draft = self._drafts[row]
         key = batch_key(self._config, row, len(draft.context) + len(draft.ids), self._width)
-        return key if self._way == "padded" else (row, key)
+        return key if self._shares else row
 
 
 def left_padded(sequences: Sequence[tuple[int, ...]], device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
@@ -119,3 +157,23 @@ def left_padded(sequences: Sequence[tuple[int, ...]], device: torch.device) -> t
     ids = [each[:1] * (width - len(each)) + each for each in sequences]
     mask = [[0] * (width - len(each)) + [1] * len(each) for each in sequences]
     return torch.tensor(ids, device=device), torch.tensor(mask, device=device)
+
+
+def first_cache(config: PreTrainedConfig) -> Cache | None:
+    """None lets the model choose. It would go by any `sliding_window`, even one that it does not apply."""
+    built_in = type(config).__module__.startswith("transformers.")
+    applied = hasattr(type(config), "sliding_window")
+    has_window = vars(config).get("sliding_window") and not getattr(config, "layer_types", None)
+    return DynamicCache() if built_in and has_window and not applied else None
+
+
+def batch_key(config: PreTrainedConfig, row: int, length: int, width: int) -> Hashable:
+    """Rows may share a batch while their keys are equal. A row whose key changes is read anew."""
+    # From there on, these scale their queries by the column, padding included.
+    floor = getattr(config, "floor_scale", None) or getattr(config, "log_scaling_n_floor", None)
+    if floor and width >= floor:
+        return "row", row
+    # LongRoPE turns all rows and all earlier tokens by other angles, once the longest is past this length.
+    rope = getattr(config, "rope_parameters", None) or {}
+    switches = rope.get("rope_type") == "longrope"
+    return switches and length > rope["original_max_position_embeddings"]

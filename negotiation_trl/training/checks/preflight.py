@@ -11,10 +11,9 @@ from transformers.integrations import is_fsdp_managed_module
 from ...errors import InputError, located
 from ...games.grammar import ANSWER_TOKENS, regex_grammar
 from ...players.folders import ModelRecord, base_of, read_record, weights_digest
-from ...players.local.caches import check_can_sample
 from ...players.local.chat import ChatFormat
 from ...players.local.guide import vocabulary_of
-from ...players.local.loading import context_window, load_config, load_tokenizer
+from ...players.local.loading import check_can_sample, context_window, load_config, load_tokenizer
 from ...players.local.player import FORCED_FINISH
 from ...storage.formats import Record
 from ...terminal import say_once

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import Module
 from transformers import PreTrainedModel
 
-from ...players.local.weights import Weights
+from ...players.local.sampler import Weights
 from ...rollout.episodes import in_batches
 from ...terminal import say_once
 from ...tree.layers import enable_tree

@@ -8,8 +8,7 @@ from itertools import accumulate
 
 from ...errors import InputError
 from ...games.environment import hear
-from ...players.local.chat import THINK_OPEN, ChatFormat
-from ...players.local.prompt_formats import GivenContext
+from ...players.local.chat import THINK_OPEN, ChatFormat, GivenContext
 from ...protocols import Feedback, Message, Result, Tokens
 from ...rollout.episodes import Episode
 from ...terminal import say_once

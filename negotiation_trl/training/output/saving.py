@@ -17,7 +17,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 from ...errors import InputError
 from ...players.folders import OWN_BASE, base_of
 from ...players.local.loading import FINGERPRINT, load_config, load_weights, sample_logits
-from ...players.local.weights import Weights
+from ...players.local.sampler import Weights
 from ...storage.files import as_stored, write_json
 from ...storage.formats import Record
 from ...storage.reading import read_json

@@ -11,8 +11,7 @@ from trl.chat_template_utils import parse_response
 from ...environments.actions import is_shallow
 from ...environments.hosted import RecordedEnvironment
 from ...errors import InputError, located
-from ...players.local.chat import ChatFormat
-from ...players.local.prompt_formats import ChatPrompts, PlainPrompts
+from ...players.local.chat import ChatFormat, ChatPrompts, PlainPrompts
 from ...protocols import ContextFull, Interruption, Message, Reply, Row, Step, Tokens, as_messages, well_formed
 from ...rollout.episodes import Episode
 from ...storage.formats import Record

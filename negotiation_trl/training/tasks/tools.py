@@ -16,8 +16,7 @@ from trl.chat_template_utils import (
 from ...environments.tool_calls import call_tools
 from ...errors import InputError, located
 from ...hosting import in_callers_thread
-from ...players.local.chat import ChatFormat
-from ...players.local.prompt_formats import ChatPrompts
+from ...players.local.chat import ChatFormat, ChatPrompts
 from ...protocols import (
     ContextFull,
     DetailedMessage,

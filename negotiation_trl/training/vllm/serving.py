@@ -18,8 +18,7 @@ from ..checks.preflight import Setup, reply_room
 from ..config import changed
 from ..weights.copies import LORA_RANKS
 from ..weights.frozen import FrozenWeights
-from .backend import BackendSampler
-from .engine import Engine, EngineSampler, PolicySampler
+from .samplers import BackendSampler, Engine, EngineSampler, PolicySampler
 from .weights import Adapter, WholeWeights, send_under_checkpoint_names
 
 # vLLM takes their weights under the image-text checkpoint's names, whichever of the two checkpoints it serves. So a

@@ -7,7 +7,7 @@ from torch.nn import Parameter
 from transformers import PreTrainedModel
 from trl.trainer.utils import add_fused_lm_head, use_adapter
 
-from ...players.local.weights import Weights
+from ...players.local.sampler import Weights
 from .adapters import causal_lm, leaving_base, show_head_bias, trained_adapter, trains_base
 from .averaging import MovingAverage
 from .copies import Copies

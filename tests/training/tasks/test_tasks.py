@@ -11,8 +11,8 @@ import negotiation_trl
 from negotiation_trl import Step
 from negotiation_trl.errors import InputError
 from negotiation_trl.players.folders import TINY
+from negotiation_trl.players.local.chat import ChatPrompts, PlainPrompts
 from negotiation_trl.players.local.loading import load_tokenizer
-from negotiation_trl.players.local.prompt_formats import ChatPrompts, PlainPrompts
 from negotiation_trl.protocols import Message
 
 SCRIPT = """

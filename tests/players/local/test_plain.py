@@ -6,11 +6,11 @@ import pytest
 import torch
 import transformers
 from models import byte_tokenizer
-from transformers.cache_utils import DYNAMIC_LAYER_TYPE_MAPPING, get_layer_types_and_kwargs
 
 from negotiation_trl import evaluate
 from negotiation_trl.errors import InputError
 from negotiation_trl.players.local.drawing import extend
+from negotiation_trl.players.local.plain import can_share_a_cache
 from negotiation_trl.players.local.sampler import Draft, Sampling
 
 # A config takes those that it has. Every window, chunk and budget is shorter than the longer contexts.
@@ -75,9 +75,6 @@ KINDS = {
     "alibi": ("bloom", {}),
     "queries scaled by column": ("llama4_text", {"no_rope_layers": [1, 0], "floor_scale": 30, "attn_scale": 1.0}),
     "queries scaled by column, hybrid": ("inkling_text", layers("hybrid", "hybrid") | {"log_scaling_n_floor": 10}),
-}
-# Here `generate` differs from the model's own forward pass, which is what training sees.
-UNLIKE_GENERATE = {
     "positions by id": ("roberta", {}),
     "a window that is not applied": ("llama", {"sliding_window": 8}),
     "moshi": ("moshi", {"ffn_dim": 32}),
@@ -115,39 +112,33 @@ def drawn(model, temperature):
     return drafts
 
 
-@pytest.mark.parametrize("kind", KINDS | UNLIKE_GENERATE)
+@pytest.mark.parametrize("kind", KINDS)
 @torch.no_grad()
 def test_each_token_is_drawn_as_a_plain_pass_over_what_came_before_it_says(kind):
-    model = small_model(*(KINDS | UNLIKE_GENERATE)[kind])
+    model = small_model(*KINDS[kind])
     for draft in drawn(model, 1.0):
         passes = (model(torch.tensor([draft.sequence[:-left]]), use_cache=False) for left in range(draft.limit, 0, -1))
         expected = [each.logits[0, -1].log_softmax(0)[id_].item() for each, id_ in zip(passes, draft.ids, strict=True)]
         assert draft.logprobs == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_ragged_batch_writes_what_generate_writes_for_each_row_alone(kind):
-    model = small_model(*KINDS[kind])
-    greedy = {"do_sample": False, "eos_token_id": None, "forced_eos_token_id": None, "output_logits": True}
-    for draft in drawn(model, 0)[:3]:
-        ids = torch.tensor([draft.context])
-        output = model.generate(ids, max_new_tokens=draft.limit, return_dict_in_generate=True, **greedy)
-        assert draft.sequence == tuple(output.sequences[0].tolist())
-        assert draft.logprobs == pytest.approx(torch.cat(output.logits).log_softmax(1).amax(1).tolist(), abs=1e-4)
-
-
-def test_every_kind_of_cache_layer_in_transformers_has_a_model_here():
-    covered = {kind for each in KINDS.values() for kind in get_layer_types_and_kwargs(small_config(*each))[0]}
-    # A model's file adds its own as it is imported; this one's model is no causal language model.
-    assert set(DYNAMIC_LAYER_TYPE_MAPPING) - {"reference_sliding_attention"} == covered
-
-
 @pytest.mark.parametrize("kind", ["full", "compressed", "hybrid", "mamba"])
 def test_rows_that_can_share_a_batch_take_one_pass_for_each_token(kind):
     model, passes = small_model(*KINDS[kind]), []
+    drawn(model, 1.0)  # the first use tries the cache
     model.register_forward_hook(lambda *_: passes.append(1))
     drawn(model, 1.0)
     assert len(passes) == max(LIMITS)
+
+
+def test_in_bf16_rounding_does_not_cost_a_model_its_cache():
+    assert can_share_a_cache(small_model(*KINDS["latent"]).bfloat16())
+    assert not can_share_a_cache(small_model(*KINDS["positions by column"]).bfloat16())
+
+
+def test_a_model_that_looks_ahead_though_its_config_does_not_say_so_is_refused_before_it_writes():
+    with pytest.raises(InputError, match="tokens after it"):
+        drawn(small_model("xlnet", {"d_head": 8, "d_inner": 32}), 1.0)
 
 
 @pytest.mark.parametrize(
@@ -155,7 +146,6 @@ def test_rows_that_can_share_a_batch_take_one_pass_for_each_token(kind):
     [
         ("t5", {}, "encoder-decoder"),
         ("bart", {}, "encoder-decoder"),
-        ("xlnet", {}, "tokens after it"),
         ("bert", {}, "`is_decoder`"),
         ("llama", {"is_causal": False}, "`is_causal`"),
         ("gemma3_text", {"use_bidirectional_attention": True}, "`use_bidirectional_attention`"),
