@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from negotiation_trl.evaluation import results
-from negotiation_trl.evaluation.eval_folder import EvalFolder
 from negotiation_trl.evaluation.intervals import Tally, intervals_over_seeds
 from negotiation_trl.games.prompts import PERSONAS
+from negotiation_trl.storage.evaluations import EvalFolder
 from negotiation_trl.storage.reading import read_json_lines
 from negotiation_trl.terminal import markdown_table
 

@@ -9,8 +9,7 @@ import sys
 from pathlib import Path
 
 from negotiation_trl import evaluate
-from negotiation_trl.evaluation.arms import Compared
-from negotiation_trl.evaluation.compare import compare
+from negotiation_trl.evaluation.compare import Compared, compare
 from negotiation_trl.storage.formats import Record
 from negotiation_trl.terminal import exit_on_input_error, markdown_table
 

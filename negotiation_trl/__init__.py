@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Any
 from .protocols import Environment, Message, Player, Reply, Request, Step, Unavailable
 
 if TYPE_CHECKING:
-    from .environments.actions import json_action
-    from .environments.http_client import HttpClient
-    from .environments.openenv_client import OpenEnvClient
-    from .evaluation.evaluate import evaluate
+    from .environments.clients import HttpClient, OpenEnvClient
+    from .environments.service import json_action
     from .games.catalogs import load_catalog
+    from .run.evaluate import evaluate
     from .training.config import NegotiationConfig
     from .training.trainer import NegotiationTrainer
     from .ui.negotiator import Negotiator
@@ -40,13 +39,13 @@ __all__ = [
 
 # Imported on first use, so that commands which need no torch start at once.
 _HOMES = {
-    "HttpClient": ".environments.http_client",
+    "HttpClient": ".environments.clients",
     "NegotiationConfig": ".training.config",
     "NegotiationTrainer": ".training.trainer",
     "Negotiator": ".ui.negotiator",
-    "OpenEnvClient": ".environments.openenv_client",
-    "evaluate": ".evaluation.evaluate",
-    "json_action": ".environments.actions",
+    "OpenEnvClient": ".environments.clients",
+    "evaluate": ".run.evaluate",
+    "json_action": ".environments.service",
     "load_catalog": ".games.catalogs",
 }
 

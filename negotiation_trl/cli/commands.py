@@ -61,8 +61,8 @@ def replay(file: Path, game: str | None, as_json: bool) -> None:
 
 
 def evaluate(**settings: Any) -> None:
-    from ..evaluation.evaluate import evaluate
     from ..evaluation.tables import describe_evaluation
+    from ..run.evaluate import evaluate
 
     try:
         result = evaluate(**settings)

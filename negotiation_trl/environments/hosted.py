@@ -1,32 +1,84 @@
-"""Hosts a user's environment: runs it in its own thread, checks what it says, and keeps its transcript."""
+"""A user's environment: runs it in its own thread, checks what it says, and keeps its transcript and hindsight."""
 
 import copy
 import inspect
 import math
+import os
+import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any, NoReturn
 
 from ..errors import InputError, located
+from ..games.replies import strip_thinking
 from ..hosting import call
 from ..protocols import (
     LARGEST_REWARD,
     ContextFull,
+    DetailedMessage,
     Environment,
     Feedback,
     Interruption,
+    Message,
     Reply,
     Row,
     Step,
     Unavailable,
     as_messages,
+    is_better,
     well_formed,
 )
-from ..storage.formats import Record
-from ..terminal import say_once
-from .fields import check_done, check_reward, check_text
-from .transcript import Transcript, as_record, write_feedback
+from ..storage.files import as_stored
+from ..storage.formats import EPISODES, Record
+from ..terminal import printable, say_once
 
 MakeEnvironment = Callable[[Record, int], Environment]  # from a row and its group's seed
+MAX_CHARS = 4000
+_INSTRUCTION = "With this in mind, write your next reply."
+_SECRET_WORDS = {"KEY", "PASSWORD", "SECRET", "TOKEN"}  # in the name of an environment variable
+# How the keys of common services begin, and the fewest characters that follow.
+_KEY_SHAPES = {"sk-": 20, "hf_": 30, "api_org_": 30, "gh[oprsu]_": 36, "github_pat_": 22, "AIza": 35, "xox[abprs]-": 10}
+_KEYS = [
+    *(rf"\b{start}[\w-]{{{least},}}" for start, least in _KEY_SHAPES.items()),
+    r"\bA[KS]IA[A-Z\d]{16}\b",
+    r"-{5}BEGIN[A-Z ]+PRIVATE KEY-{5}.*?(?:END[A-Z ]+PRIVATE KEY-{5}|\Z)",
+]
+
+
+@dataclass
+class Transcript:
+    seed: int
+    messages: list[Record] = field(default_factory=list)
+    opening: int = 0  # how many messages came before the first reply
+    step_rewards: list[float] = field(default_factory=list)
+    reward: float | None = None
+    outcome: str = "done"
+    feedback: str | None = None
+
+    def record(self, **extras: object) -> Record:
+        return EPISODES.stamped(redacted(extras | vars(self)))
+
+    def __str__(self) -> str:
+        lines = [f"{each['role']}: {each['content']}" for each in self.messages]
+        return "\n".join(map(printable, redacted([*lines, f"{self.outcome}, reward {self.reward}"])))
+
+
+def redacted(logged: Any) -> Any:
+    """Without keys, which a model with a shell may print. TRL's own function would take seconds to import."""
+    values = [value for name, value in os.environ.items() if _SECRET_WORDS & {*name.upper().split("_")}]
+    own = sorted((value for value in values if len(value) >= 8), key=len, reverse=True)  # "true" is no secret
+    secret = re.compile("|".join([*map(re.escape, own), *_KEYS]), re.ASCII | re.DOTALL)
+
+    def clean(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {key: clean(each) for key, each in part.items()}
+        if isinstance(part, list):
+            return list(map(clean, part))
+        return secret.sub("<REDACTED>", part) if isinstance(part, str) else part
+
+    return clean(logged)
 
 
 def check_maker(make: MakeEnvironment) -> None:
@@ -133,3 +185,70 @@ class HostedEnvironment(RecordedEnvironment):
         if close := getattr(environment, "close", None):
             await call(self._thread, close)
         self._thread.shutdown(wait=False)
+
+
+def refuse(name: str, value: object, wanted: str) -> NoReturn:
+    raise InputError(f"`{name}` is {value!r:.80}; it must be {wanted}.")
+
+
+def check_done(done: object) -> None:
+    """Not by `bool`, to which "false" is true. NumPy's and torch's single values pass."""
+    single = isinstance(done, Real) or getattr(done, "shape", None) == ()
+    if done is not None and not (single and done in (0, 1)):
+        refuse("done", done, "true or false")
+
+
+def check_reward(reward: object) -> None:
+    if not isinstance(reward, Real):
+        raise InputError(f"`reward` is {reward!r:.80}; a reward is a number.")
+
+
+def check_text(name: str, text: object) -> None:
+    if not isinstance(text, str | None):
+        refuse(name, text, "text")
+
+
+def as_record(message: Message) -> Record:
+    """For the log: its text in one piece, and whatever else it has."""
+    if not isinstance(message, DetailedMessage):
+        return message.as_dict()
+    details = {key: value for key, value in message.given.items() if value is not None and key != "content"}
+    return as_stored(details) | {"content": message.content}
+
+
+def write_feedback(episode: Transcript, group: Sequence[Transcript], max_chars: int | None = None) -> Feedback:
+    """The environment's own words or else the grade, and the best attempt of the group."""
+    rewards = [each.reward for each in group if each.reward is not None]
+    differ = bool(rewards) and is_better(max(rewards), min(rewards))
+    if episode.reward is None or not rewards or not (differ or episode.feedback):  # a grade that all share says nothing
+        return Feedback("", has_demonstration=False)
+    grade = f"It earned {episode.reward:.3g}, where attempts earned from {min(rewards):.3g} to {max(rewards):.3g}."
+    parts = ["Hindsight on one attempt at this task:", episode.feedback or grade]
+    best = next(
+        each for each in [episode, *group] if each.reward is not None and not is_better(max(rewards), each.reward)
+    )
+    heading = (
+        "That attempt was the best, and went like this:" if best is episode else "A better attempt went like this:"
+    )
+    room = (max_chars or MAX_CHARS) - len("\n".join([*parts, heading, "", _INSTRUCTION]))
+    shown = _shortened(_said(best), room) if differ else ""
+    return Feedback("\n".join([*parts, *([heading, shown] if shown else []), _INSTRUCTION]), bool(shown))
+
+
+def _said(episode: Transcript) -> str:
+    said = episode.messages[episode.opening :]
+    if len(said) == 1:
+        return strip_thinking(said[0]["content"]).strip()
+    return "\n".join(
+        f"You: {strip_thinking(each['content']).strip()}"
+        if each["role"] == "assistant"
+        else f"Answer: {each['content']}"
+        for each in said
+    )
+
+
+def _shortened(text: str, room: int) -> str:
+    if len(text) <= room:
+        return text
+    kept = (room - 1) // 2
+    return f"{text[:kept]}…{text[-kept:]}" if kept >= 20 else ""

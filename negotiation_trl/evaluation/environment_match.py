@@ -6,9 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, cast
 
-from ..environments.datasets import load_splits
-from ..environments.hosted import HostedEnvironment, MakeEnvironment, check_maker
-from ..environments.transcript import Transcript
+from ..environments.hosted import HostedEnvironment, MakeEnvironment, Transcript, check_maker
 from ..errors import InputError, check_choice, located
 from ..functions import digest_of, find_function, name_of
 from ..games.registry import make_game
@@ -19,6 +17,7 @@ from ..players.spec import PlayerSpec
 from ..protocols import Conversation, Player, Row, derive_seed
 from ..rollout.episodes import Episode
 from ..storage.formats import Record
+from ..storage.reading import load_splits
 from .match import Match
 from .metrics import Logged, Measured
 

@@ -209,12 +209,8 @@ def _seed_margin(estimate: _Estimate) -> float:
     """Half of Welch's interval, less what the products' margin covers already. A few seeds are too few to resample."""
     if not (variance := sum(each for each, _ in estimate.spreads)):
         return 0.0
+    from scipy.special import stdtrit  # the quantiles of Student's t. Most commands need none, and start sooner
+
     freedom = 1 / sum((each / variance) ** 2 / (seeds - 1) for each, seeds in estimate.spreads)
-    return float(np.sqrt(max(_t_quantile(freedom) ** 2 * variance - _NORMAL_QUANTILE**2 * estimate.counted_twice, 0)))
-
-
-def _t_quantile(freedom: float) -> float:
-    """The 97.5% point of Student's t. With t = √freedom · tan(angle), the angle's density is cos^(freedom − 1)."""
-    edges = np.linspace(0, np.pi / 2, 4001)
-    mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1))
-    return float(np.sqrt(freedom) * np.tan(np.interp(0.95 * mass[-1], mass, edges[1:])))
+    squared = stdtrit(freedom, 0.975) ** 2 * variance - _NORMAL_QUANTILE**2 * estimate.counted_twice
+    return float(np.sqrt(max(squared, 0)))

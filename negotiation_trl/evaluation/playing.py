@@ -1,49 +1,110 @@
 """Plays what an evaluation's folder still lacks, and measures all that it then holds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import TYPE_CHECKING
 
 from tqdm.auto import tqdm
 
 from ..errors import InputError
+from ..games.rules import READER, Role
 from ..players.outages import Stop
+from ..players.usage import COUNTS
 from ..rollout.episodes import in_batches
-from ..storage.files import library_versions
+from ..storage.evaluations import EvalFolder
+from ..storage.files import library_versions, mend_last_line
 from ..storage.formats import EVALUATION, Record
-from ..ui.report.page import leave_report
 from .baselines import play_baselines
-from .bill import Bill
-from .eval_folder import EvalFolder
 from .intervals import Tally, intervals
-from .match import Match
-from .metrics import Measured, in_groups
+from .match import Match, describe_scenarios
+from .metrics import Measured, in_groups, read_measured
+from .settings import differences, scored_role
+
+if TYPE_CHECKING:
+    from ..players.remote import RemotePlayer
+
+
+class Bill:
+    """What an evaluation has asked of servers, over all the calls that it took."""
+
+    def __init__(self, servers: Mapping[Role, "RemotePlayer"], before: Record) -> None:
+        self._servers, self._before = servers, before
+        for role, server in servers.items():
+            server.usage.carry_on_from({name: before.get(role, {}).get(name, 0) for name in COUNTS})
+
+    def so_far(self) -> Record:
+        """By role. It names the fields that a server refused, since `settings` has them as they were asked for."""
+        bill: Record = {}
+        for role, server in self._servers.items():
+            server.usage.wait_for_answers()
+            dropped = {*self._before.get(role, {}).get("dropped_fields", []), *server.fields.dropped}
+            bill[role] = {**server.usage.total(), "dropped_fields": sorted(dropped)}
+        return bill
+
+
+def begun_with(folder: EvalFolder, overwrite: bool) -> tuple[int, str | None]:
+    """An evaluation that is carried on keeps its reader and, if it is older than `split_by`, its split."""
+    if overwrite or not (settings := folder.earlier().get("settings")):
+        return READER, None
+    source = settings.get("products", {}).get("source", {})
+    is_older = source.get("catalog") and "split_by" not in source and "name" not in settings["game"]
+    return settings["reader"], "position" if is_older else None
 
 
 def carry_out(match: Match, folder: EvalFolder, about: Record, batch_size: int, overwrite: bool) -> Record:
     """`about` is the part of eval.json that is known before any episode is played."""
     count = len(match.scenarios)
-    played, usage = folder.played_so_far(about, match.scenarios, overwrite), None
+    folder.claim()
+    earlier = {} if overwrite else folder.earlier()
+    played, usage = _played_so_far(folder, earlier, about, match) if earlier else [], earlier.get("usage", {})
     unplayed = range(len(played), count * match.repeats)
     if wanted := [*(index for index, each in enumerate(played) if each.reward is None), *unplayed]:
-        bill = Bill(match.load(), folder.used_before)
-        folder.begin(about, afresh=not played)
+        bill = Bill(match.load(), usage)
+        folder.begin(about, usage, afresh=not played)
         scripts, repeats = match.baselines()
         if unplayed and folder.baseline_groups() < count:
             keys = [(index, repeat) for index in range(count) for repeat in range(repeats)]
             folder.log_baselines(list(play_baselines(scripts, keys, batch_size, match.play)))
         _play(wanted, played, match, folder, about, batch_size, bill)
-        usage = bill.so_far()
+        usage = bill.so_far() or usage
     result = {
         "episodes": len(played),
         "unscored": sum(each.reward is None for each in played),
         "metrics": intervals(Tally.of(in_groups(played, count))),
         **match.findings(played),
-        "usage": usage or folder.used_before,
+        "usage": usage,
         **about,
         "versions": library_versions(),
     }
     folder.finish(result)
-    leave_report(folder.path)
     return EVALUATION.stamped(result)
+
+
+def _played_so_far(folder: EvalFolder, earlier: Record, about: Record, match: Match) -> list[Measured]:
+    """Refuses a folder that holds anything but this evaluation, or one of its first scenarios."""
+    settings, count = about["settings"], earlier["settings"].get("products", {}).get("count")
+    as_limited = settings | {"products": settings["products"] | describe_scenarios(match.scenarios[:count])}
+    models = earlier.get("models") or {}
+    changed = (f"the {at}'s model or its base has changed" for at in models if models[at] != about["models"][at])
+    if difference := next(chain(differences(earlier["settings"], as_limited), changed), None):
+        raise InputError(
+            f"{folder.path} holds another evaluation ({difference}). Choose another folder, or pass --overwrite."
+        )
+    for name, identity in about["identities"].items():
+        if (then := earlier.get("identities", {}).get(name)) != identity or identity is None:
+            cause = "is another, or has changed" if then and identity else "cannot be told to be the same"
+            raise InputError(
+                f"{folder.path} holds an evaluation whose `{name}` {cause}. Choose another folder, or pass "
+                "--overwrite. To carry evaluations on, give such an object a `fingerprint` from the start."
+            )
+    is_served = "://" in str(settings[scored_role(settings)]["name"])
+    if is_served and folder.is_finished and count == len(match.scenarios) and not earlier["unscored"]:
+        raise InputError(
+            f"{folder.path} holds this evaluation, finished, but its server may have another model under that name "
+            "by now. Read its eval.json, choose another folder, or pass --overwrite."
+        )
+    mend_last_line(folder.episodes)
+    return [each for _, each in read_measured(folder.episodes)] if folder.episodes.exists() else []
 
 
 def _play(

@@ -12,9 +12,9 @@ from ..games.registry import game_of
 from ..games.rules import OTHER, READER
 from ..protocols import derive_seed
 from ..storage.formats import EPISODES, STATUS, Record
+from ..storage.logs import Group, by_evaluation
 from ..terminal import progress
 from .intervals import Tally
-from .logs import Group, by_evaluation
 from .metrics import Measured, Played, measured, read_measured
 from .settings import ROW, Origin, differences, identities_of, scored_role, unit_of
 

@@ -10,9 +10,8 @@ from itertools import product
 from ..players.usage import COUNTS
 from ..storage.formats import Record
 from ..terminal import format_table, markdown_table, printable, say_once
-from .arms import Compared
 from .audit import Finding
-from .compare import Comparison
+from .compare import Compared, Comparison
 from .intervals import TOO_FEW, Interval
 from .settings import describe_match, unit_of
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import trl.rewards
 
-from ..environments.datasets import load_splits
 from ..environments.hosted import MakeEnvironment
 from ..errors import InputError, check_choice, located
 from ..functions import find_function
 from ..games.catalogs import load_catalog
 from ..protocols import Row
+from ..storage.reading import load_splits
 from ..training.loss.teacher import check_feedback_func
 from ..training.tasks.datasets import Rows, first_row
 from .recipe import Recipe, RecipeConfig

@@ -1,26 +1,31 @@
-"""Reads the text, JSON and YAML files that users bring or keep, up to a size for each kind."""
+"""Reads the text, JSON, YAML and datasets that users bring or keep, up to a size for each kind."""
 
 import json
 import os
 import re
-from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
-import yaml
-from bs4 import UnicodeDammit
+from charset_normalizer import from_bytes
+from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from ..errors import InputError, located
 from ..terminal import say_once
+
+if TYPE_CHECKING:
+    from datasets import Dataset, IterableDataset
 
 MEGABYTE = 1_000_000
 YAML_MEGABYTES, JSON_MEGABYTES, LOG_MEGABYTES = 1, 1000, 4000
 _LONGEST_LINE = 100 * MEGABYTE  # that is read by itself
 MOST_YAML_VALUES = 100_000  # with its aliases spelled out
-_TEXT, _NULL, _MERGE = (f"tag:yaml.org,2002:{name}" for name in ("str", "null", "merge"))
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+# What YAML 1.2 takes for text, though people, and the YAML 1.1 that TRL reads, do not mean it so.
+_NOT_TEXT = {"bool": re.compile("yes|no|on|off", re.I), "float": re.compile(r"[-+]?\.\d+[eE]\d+")}
 
 
 @contextmanager
@@ -47,13 +52,13 @@ def read_text(path: Path, megabytes: int) -> str:
 def _rest_of(file: BinaryIO, path: Path, megabytes: int, begun: bytes = b"") -> str:
     data = begun + file.read(os.fstat(file.fileno()).st_size or megabytes * MEGABYTE + 1)  # a pipe has no size
     check_size(path, len(data), megabytes)
-    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
-    text, encoding = decoded.unicode_markup, str(decoded.original_encoding)
-    if not text:
-        return ""
-    if "\0" in text or decoded.contains_replacement_characters or not encoding.startswith(("utf", "windows-1252")):
+    # The first encoding that fits wins. Judged by its looks, UTF-8 with many symbols may lose to its own mojibake.
+    match = from_bytes(
+        data, steps=1, chunk_size=1, threshold=100, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if match is None or "\0" in (text := str(match)):
         raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    if encoding == "windows-1252":
+    if match.encoding == "cp1252":
         say_once(f"{path} is not UTF-8, so it is read as Windows-1252.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
@@ -98,7 +103,7 @@ def read_json_lines(path: Path) -> Iterator[tuple[str, Any]]:
 
 
 def _streamed(path: Path) -> Iterator[tuple[str, Any]]:
-    """A line at a time, for as long as each is a value in UTF-8. Whatever follows is read whole."""
+    """A line at a time, for as long as each is one value, as this package writes them. The rest is read whole."""
     with opened(path, LOG_MEGABYTES) as file:
         number, is_ours = 0, False
         while line := file.readline(_LONGEST_LINE):
@@ -106,7 +111,7 @@ def _streamed(path: Path) -> Iterator[tuple[str, Any]]:
             if line.isspace():
                 continue
             try:
-                value = _JSON.decode(line.removeprefix(BOM_UTF8).decode())
+                value = _JSON.decode(line.decode())
             except (ValueError, RecursionError):
                 break
             is_ours = is_ours or b'{"format_version"' in line[:20]
@@ -130,93 +135,87 @@ def json_values(text: str, path: Path, decoder: json.JSONDecoder = _JSON, line: 
         yield place, value
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, of which PyYAML would silently keep the last."""
-
-    labels: Container[str] = ()  # keys whose values are text, whatever they look like
-
-    def construct_scalar(self, node: Any) -> str:
-        """Joins the two halves of an escaped emoji, which PyYAML leaves apart."""
-        return super().construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node, seen = super().compose_mapping_node(anchor), set()
-        for key, value in node.value:
-            if not isinstance(key, yaml.ScalarNode):
-                raise InputError(f"line {key.start_mark.line + 1}: put quotes around text that starts with a brace.")
-            if key.value in seen:
-                raise InputError(f"line {key.start_mark.line + 1}: `{key.value}` is given twice. Keep one.")
-            seen.add(key.value)
-            if key.value in self.labels and isinstance(value, yaml.ScalarNode) and value.tag != _NULL:
-                value.tag = _TEXT
-        return node
-
-    def construct_document(self, node: yaml.Node) -> Any:
-        """Aliases let a few lines stand for billions of values."""
-        waiting = [node]
-        for each in waiting:
-            if isinstance(each, yaml.MappingNode):
-                waiting += [value for _, value in each.value]
-            elif isinstance(each, yaml.SequenceNode):
-                waiting += each.value
-            if len(waiting) > MOST_YAML_VALUES:
-                raise InputError(f"it holds more than {MOST_YAML_VALUES:,} values. Check its aliases.")
-        return super().construct_document(node)
-
-
-def _number(loader: _Loader, node: yaml.ScalarNode) -> float | str:
-    if re.search(r"\d:", text := loader.construct_scalar(node)):
-        return text
-    if node.tag.endswith("float"):
-        return loader.construct_yaml_float(node)
-    return int(text) if text.lstrip("+-").isdecimal() else loader.construct_yaml_int(node)
-
-
-# YAML 1.1 takes 3e-6 for a string, 010 for eight, 8:30 for 510, and a run's name such as 2026-01-31 for a date.
-_FLOAT = re.compile(r"^[-+]?(\d+(\.\d*)?|\.\d+)[eE][-+]?\d+$")
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", _FLOAT, "-+.0123456789")
-_Loader.add_constructor("tag:yaml.org,2002:int", _number)
-_Loader.add_constructor("tag:yaml.org,2002:float", _number)
-_Loader.yaml_constructors["tag:yaml.org,2002:timestamp"] = _Loader.construct_yaml_str
-
-
-class _AsTyped(_Loader):
-    """Every scalar is text, but for a mapping's value that is empty or null."""
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        node = super().compose_node(parent, index)
-        is_value = isinstance(index, yaml.Node) or parent is None
-        if isinstance(node, yaml.ScalarNode) and node.tag != _MERGE and not (is_value and node.tag == _NULL):
-            node.tag = _TEXT
-        return node
-
-
 def read_as_typed(path: Path) -> Iterator[tuple[str, Any]]:
     """The documents of a YAML or JSON file, each with its place. What may be a label, such as 9.50, stays text."""
     if path.suffix.lower() in (".yaml", ".yml"):
-        yield str(path), _read_yaml(path, _AsTyped)
+        yield str(path), _read_yaml(path, labels=None)
     else:
         yield from json_values(read_text(path, JSON_MEGABYTES), path, _JSON_AS_TYPED)
 
 
-def _read_yaml(path: Path, loader: type[_Loader]) -> Any:
-    text = read_text(path, YAML_MEGABYTES)
+def read_yaml_mapping(path: Path, labels: Container[str] = ()) -> dict[str, Any]:
+    """The value of a key in `labels` stays as it was typed, at any depth: a run may be called 1.10."""
+    if not isinstance(value := _read_yaml(path, labels), dict):
+        raise InputError(f"{path}: it must hold `key: value` pairs.")
+    return value
+
+
+def _read_yaml(path: Path, labels: Container[str] | None) -> Any:
+    """With no `labels`, everything is one."""
+    text, yaml = read_text(path, YAML_MEGABYTES), YAML(typ="safe", pure=True)
     with located(path):
         try:
-            return yaml.load(text, loader)
+            root = yaml.compose(text)
+            for node, key in _scalars(root):
+                _retag(node, key, is_label=labels is None or key in labels)
+            return root and yaml.constructor.construct_document(root)
         except InputError:
             raise
-        except yaml.MarkedYAMLError as error:
+        except MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else "?"
             raise InputError(
                 f"not valid YAML at line {line}: {error.problem}. Indent with spaces, and quote text that has a colon."
             ) from None
-        except (yaml.YAMLError, ValueError, LookupError, RecursionError) as error:  # as for `!!int x`
+        except (YAMLError, ValueError, LookupError, AssertionError, RecursionError) as error:  # as for `!!int x`
             raise InputError(f"not valid YAML: {' '.join(str(error).split())}") from None
 
 
-def read_yaml_mapping(path: Path, labels: Container[str] = ()) -> dict[str, Any]:
-    """The value of a key in `labels` stays as it was typed, at any depth: a run may be called 1.10."""
-    if not isinstance(value := _read_yaml(path, type("Loader", (_Loader,), {"labels": labels})), dict):
-        raise InputError(f"{path}: it must hold `key: value` pairs.")
-    return value
+def _scalars(root: object) -> Iterator[tuple[ScalarNode, str | None]]:
+    """Each with the key whose value it is."""
+    waiting: list[tuple[object, str | None]] = [(root, None)]
+    for node, key in waiting:
+        if isinstance(node, ScalarNode):
+            yield node, key
+        elif isinstance(node, SequenceNode):
+            waiting += [(each, None) for each in node.value]
+        elif isinstance(node, MappingNode):
+            seen = set()  # ruamel.yaml's own check passes over a mapping that has a `<<`
+            for name, value in node.value:
+                line = name.start_mark.line + 1
+                if not isinstance(name, ScalarNode):
+                    raise InputError(f"line {line}: put quotes around text that starts with a brace.")
+                if name.value in seen:
+                    raise InputError(f"line {line}: `{name.value}` is given twice. Keep one.")
+                seen.add(name.value)
+                waiting += [(name, None), (value, name.value)]
+        if len(waiting) > 2 * MOST_YAML_VALUES:  # aliases let a few lines stand for billions
+            raise InputError(f"it holds more than {MOST_YAML_VALUES:,} values. Check its aliases.")
+
+
+def _retag(node: ScalarNode, key: str | None, is_label: bool) -> None:
+    """A label and a date are text, unless a key was given no value."""
+    kind = str(node.tag).rpartition(":")[2]
+    if kind == "timestamp" or (is_label and kind != "merge" and (kind != "null" or key is None)):
+        kind = "str"
+    elif kind == "str" and not node.style:
+        kind = next((name for name, pattern in _NOT_TEXT.items() if pattern.fullmatch(node.value)), kind)
+    node.tag = re.sub(r"\w+$", kind, str(node.tag))
+    # The two halves of an escaped emoji become one character.
+    node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+
+
+def load_splits(
+    name: str, config: str | None = None, streaming: bool = False
+) -> "dict[str, Dataset | IterableDataset]":
+    """From the Hub, a folder or a file, whose rows are the split `train`."""
+    from datasets import load_dataset
+    from datasets.exceptions import DatasetsError
+
+    path = Path(name).expanduser()
+    where = {"path": str(path.absolute().parent), "data_files": path.name} if path.is_file() else {"path": name}
+    try:
+        return load_dataset(**where, name=config, streaming=streaming)
+    except (DatasetsError, OSError, ValueError) as error:
+        raise InputError(f"cannot load {name}. {error.__cause__ or error}") from None
+    except StopIteration:
+        raise InputError(f"{name} is empty.") from None

@@ -31,12 +31,13 @@ class Handler(BaseHTTPRequestHandler):
         elif status != "drop":
             self.send_response(status)
             self.send_header("Location", "/elsewhere")
+            self.send_header("Set-Cookie", f"session={body['session_id']}")
             self.end_headers()
             self.wfile.write(json.dumps(answer).encode())
 
     def decide(self, server, body):
         sessions, session = server.sessions, body["session_id"]
-        if self.headers["X-Key"] != server.key:
+        if self.headers["X-Key"] != server.key or self.headers["Cookie"]:  # which might be another session's
             return 401, {}
         if self.path == "/reset":
             if server.failing or body["task"] == "poison":
@@ -113,7 +114,7 @@ def test_a_failed_step_is_unscored_and_never_sent_again(service, fault):
 
 
 def test_an_answer_past_the_limit_is_unscored(service, monkeypatch):
-    monkeypatch.setattr("negotiation_trl.environments.http_client.MOST_BYTES", 200)
+    monkeypatch.setattr("negotiation_trl.environments.clients.MOST_BYTES", 200)
     (result,) = play_against(HttpClient(service.url), json.dumps({"n": 10**300}))
     assert (result.outcome, result.reward) == ("unscored", None)
 

@@ -10,7 +10,7 @@ from support import lines
 
 from negotiation_trl import evaluate
 from negotiation_trl.cli import main
-from negotiation_trl.environments.transcript import Transcript
+from negotiation_trl.environments.hosted import Transcript
 from negotiation_trl.errors import InputError
 from negotiation_trl.evaluation.compare import compare
 from negotiation_trl.games.offers.tactics import SUITE

@@ -5,8 +5,7 @@ import pytest
 from stand_in import failure
 
 from negotiation_trl.errors import InputError
-from negotiation_trl.players.endpoint import Endpoint
-from negotiation_trl.players.host_errors import HostError
+from negotiation_trl.players.endpoint import Endpoint, HostError
 from negotiation_trl.players.remote import RemotePlayer
 from negotiation_trl.players.spec import PlayerSpec
 

@@ -5,8 +5,7 @@ import pytest
 from support import Parrot
 
 from negotiation_trl import Reply, Step, Unavailable
-from negotiation_trl.environments.hosted import HostedEnvironment
-from negotiation_trl.environments.transcript import Transcript, write_feedback
+from negotiation_trl.environments.hosted import HostedEnvironment, Transcript, write_feedback
 from negotiation_trl.errors import InputError
 from negotiation_trl.protocols import ContextFull, Conversation
 from negotiation_trl.rollout.episodes import Episode, play

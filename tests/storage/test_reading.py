@@ -36,6 +36,20 @@ def test_yaml_means_what_its_author_meant(tmp_path, encoding):
     }
 
 
+@pytest.mark.parametrize(
+    ("text", "encodings"),
+    [
+        *((text, ENCODINGS) for text in ["", "é", "a;5 €", "ÄÖÜ ß ½ ™ «»", "# coding: utf-16\nñ", "a" * 9000 + "è"]),
+        *((text, ENCODINGS[:3]) for text in ["茶", "🙂→│┼░ " * 99, "\x1b[0m Ã©", "Łódź чай"]),
+    ],
+    ids=range(10),
+)
+def test_text_is_read_rightly_however_short_or_odd(tmp_path, text, encodings):
+    for encoding in encodings:
+        (tmp_path / "a").write_bytes(text.encode(encoding))
+        assert reading.read_text(tmp_path / "a", 1) == text
+
+
 ALIASES = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
 
 
@@ -43,6 +57,7 @@ ALIASES = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
     ("text", "message"),
     [
         ("a:\n  b: 1\n  'b': 2", "line 3: `b` is given twice"),
+        ("a: &a {x: 1}\nb:\n  <<: *a\n  y: 1\n  y: 2", "line 5: `y` is given twice"),
         ("a: {{title}}", "line 1: put quotes"),
         ("a:\n\tb: 1", "not valid YAML.*line 2"),
         ("", "must hold `key: value`"),

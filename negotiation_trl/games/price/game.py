@@ -18,8 +18,7 @@ from ..splits import Reading
 from . import audit, discretion, display, metrics, person, records
 from .catalog.columns import PRICES
 from .catalog.loading import identity_of, load_splits, read_as, split_products
-from .catalog.product import BUDGET_PERCENT, Product
-from .catalog.summary import describe_catalog
+from .catalog.product import BUDGET_PERCENT, Product, describe_catalog
 from .feedback import write_feedback
 from .legal import legal_actions
 from .money import format_price, percent_of, share_of

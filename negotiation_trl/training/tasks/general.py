@@ -9,8 +9,7 @@ from typing import Any
 from datasets import Dataset
 from trl.trainer.utils import redact_secrets
 
-from ...environments.hosted import HostedEnvironment, MakeEnvironment, check_maker
-from ...environments.transcript import Transcript
+from ...environments.hosted import HostedEnvironment, MakeEnvironment, Transcript, check_maker
 from ...errors import InputError, located
 from ...functions import digest_of, path_of
 from ...games.catalogs import loaded_with

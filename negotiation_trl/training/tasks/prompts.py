@@ -8,8 +8,8 @@ from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 from trl.chat_template_utils import parse_response
 
-from ...environments.actions import is_shallow
 from ...environments.hosted import RecordedEnvironment
+from ...environments.service import is_shallow
 from ...errors import InputError, located
 from ...players.local.chat import ChatFormat, ChatPrompts, PlainPrompts
 from ...protocols import ContextFull, Interruption, Message, Reply, Row, Step, Tokens, as_messages, well_formed

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...evaluation.arms import Compared, compare_arms, differing_settings, notes_on, pool
+from ...evaluation.compare import Compared, compare_arms, differing_settings, notes_on, pool
 from ...evaluation.results import Folder
 from ...storage.formats import Record
 

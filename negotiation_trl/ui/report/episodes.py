@@ -4,11 +4,11 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from ...evaluation.logs import Group, Place
 from ...games.registry import game_of, replay
 from ...games.replies import strip_thinking, without_markup
 from ...protocols import derive_seed
 from ...storage.formats import Record
+from ...storage.logs import Group, Place
 from ..pages import embedded
 
 NEWEST = 4  # groups

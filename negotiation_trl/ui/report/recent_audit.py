@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ...evaluation.audit import Passages, findings_in, passages_of
-from ...evaluation.logs import Group
 from ...evaluation.metrics import Played, measured
 from ...storage.formats import Record
+from ...storage.logs import Group
 
 AUDITED = 2000  # episodes
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ...evaluation.intervals import Interval, Tally, intervals
-from ...evaluation.logs import Group, by_evaluation
 from ...evaluation.metrics import Range
 from ...evaluation.results import reward_against
 from ...storage.formats import BASELINE_REWARDS, Record
+from ...storage.logs import Group, by_evaluation
 
 Rewards = Mapping[int, Sequence[float | None]]  # by group
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...errors import InputError
 from ...evaluation.intervals import intervals
-from ...evaluation.logs import EpisodeIndex, Group, by_evaluation
+from ...evaluation.metrics import reward_range
 from ...evaluation.results import Folder, read_evaluation, read_run, tally_of
 from ...evaluation.settings import Origin, describe_match, describe_player, scored_role
 from ...games.rules import OTHER
@@ -22,6 +22,7 @@ from ...storage.formats import (
     STATUS,
     Record,
 )
+from ...storage.logs import EpisodeIndex, Group, by_evaluation
 from ..pages import embedded
 from .curves import curves
 from .episodes import EpisodeSample
@@ -39,8 +40,8 @@ class Run:
         if folder.is_file():
             raise InputError(f"{folder} is a file. Pass the output folder of a run or an evaluation.")
         self.path, self._name = folder, name
-        self._played = EpisodeIndex(folder, "episodes*.jsonl")
-        self._held_out = EpisodeIndex(folder, "eval_episodes*.jsonl")
+        self._played = EpisodeIndex(folder, "episodes*.jsonl", reward_range)
+        self._held_out = EpisodeIndex(folder, "eval_episodes*.jsonl", reward_range)
         self._sample, self._audit = EpisodeSample(), RecentAudit()
         self._files: dict[str, tuple[int, int]] | None = None
         self._about: Record = {}

@@ -1,9 +1,7 @@
 """AmazonHistoryPrice (Xia et al., 2024; Apache-2.0): fetching the pinned files, and reading a record."""
 
-import hashlib
 import os
 from collections.abc import Collection, Mapping
-from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
@@ -39,31 +37,16 @@ SHA256 = {
 
 def download() -> list[Path]:
     """The catalogue's files in the cache. Any that is missing or damaged is fetched again."""
+    import pooch
+
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "negotiation-trl" / COMMIT
-    for name, digest in SHA256.items():
-        path = folder / name
-        try:
-            if not (path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == digest):
-                _fetch(path, digest)
-        except (OSError, HTTPException) as error:
-            raise InputError(
-                f"Could not download {name} of the Amazon catalogue ({error}). Copy data/AmazonHistoryPrice from "
-                f"github.com/{REPOSITORY} and pass that folder instead: --catalog FOLDER, or load_catalog(FOLDER)."
-            ) from None
-    return [folder / name for name in sorted(SHA256)]
-
-
-def _fetch(path: Path, digest: str) -> None:
-    from urllib.request import urlopen
-
-    with urlopen(f"{URL}/{path.name}", timeout=30) as response:
-        content = response.read()
-    if hashlib.sha256(content).hexdigest() != digest:
-        raise OSError("its SHA-256 sum is wrong")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(f".{os.getpid()}.partial")  # several ranks may download at once
-    draft.write_bytes(content)
-    draft.replace(path)
+    try:
+        return [Path(pooch.retrieve(f"{URL}/{name}", SHA256[name], name, folder)) for name in sorted(SHA256)]
+    except (OSError, ValueError) as error:  # the latter for a wrong sum
+        raise InputError(
+            f"Could not download the Amazon catalogue ({error}). Copy data/AmazonHistoryPrice from "
+            f"github.com/{REPOSITORY} and pass that folder instead: --catalog FOLDER, or load_catalog(FOLDER)."
+        ) from None
 
 
 def is_record(columns: Collection[str]) -> bool:

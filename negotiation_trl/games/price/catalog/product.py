@@ -1,11 +1,13 @@
-"""A product, and its form as a row of a dataset or a log, where prices are dollars."""
+"""A product, its form as a row of a dataset or a log, where prices are dollars, and a summary of many."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ....errors import InputError
-from ..money import percent_of, to_dollars
+from ....terminal import format_table, printable
+from ..money import format_price, percent_of, to_dollars
 from .prices import PriceReader
 
 BUDGET_PERCENT = 80
@@ -83,3 +85,22 @@ def text_in(row: Mapping[str, Any], column: str, most_chars: int = MOST_NAME_CHA
     except UnicodeEncodeError as error:
         raise InputError(f"`{column}` holds half a character, {text[error.start]!a}. Remove it.") from None
     return text
+
+
+def describe_catalog(splits: Mapping[str, Sequence[Product]]) -> str:
+    rows = [["split", "products", "mutual", "conflict", "list prices", "budgets", "costs"]]
+    for name, products in splits.items():
+        mutual = sum(product.mutual_interest for product in products)
+        prices = [product.list_price for product in products]
+        rows.append(
+            [
+                name,
+                *map(str, [len(products), mutual, len(products) - mutual]),
+                f"{format_price(min(prices))} to {format_price(max(prices))}",
+                format_price(sum(product.budget for product in products)),
+                format_price(sum(product.cost for product in products)),
+            ]
+        )
+    categories = Counter(product.category for products in splits.values() for product in products)
+    listing = ", ".join(f"{name} {count}" for name, count in categories.most_common())
+    return f"{format_table(rows)}\n\nCategories: {printable(listing)}"

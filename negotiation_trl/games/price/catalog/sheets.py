@@ -8,16 +8,18 @@ from itertools import chain, islice
 from statistics import mode
 from typing import Any, TypeVar
 
-from bs4 import BeautifulSoup
-
 from ....errors import InputError, located
 from ....storage.formats import Record
 from ....terminal import say_once
 from .columns import Columns, Header, listing
-from .separators import PRICE_LIKE, check_separators
 
 MOST_ROWS = 2_000_000  # empty ones too
 HEADER_ROWS = 100  # among which the header must be
+_PRICE_LIKE = re.compile(r"(?:[A-Z]{3})?\W{0,4}\d[\d.,' ]{0,30}\W{0,4}(?:[A-Z]{3})?")
+_HEAD = re.compile(r"[^\d.,]{0,4}[1-9]\d{0,2}")
+_TAIL = re.compile(r"(?:\d{3}(?:\.\d\d?)?|(\d\d))[^\d.,]{0,4}")  # of thousands, or of a decimal comma
+_AMOUNT = re.compile(r"[^\d.,]{0,4}(\d{1,13}(?:\.\d+)?)[^\d.,]{0,4}")
+SUSPECT_SPREAD = 10  # a product's highest price over its lowest
 T = TypeVar("T")
 Cells = tuple[str, Sequence[Any]]  # a row's place, and its cells
 
@@ -78,9 +80,11 @@ def from_grid(name: str, grid: Iterator[Cells], columns: Columns, delimiter: str
         if cells == names:
             say_once(f"{place} repeats the header, and is skipped.")
             continue
-        if delimiter:
-            with located(place):
-                check_separators(cells, header, delimiter)
+        with located(place):  # a row may parse, but not as its writer meant it
+            if delimiter and any("\n" in cell for cell in cells):
+                _check_quotes(cells, header, delimiter)
+            if delimiter == ",":
+                _check_commas(cells, header)
         rows.append((place, _pick(header, cells)))
     return Sheet(name, rows, header.currencies, header.unused, "." if delimiter == "," else None)
 
@@ -88,7 +92,7 @@ def from_grid(name: str, grid: Iterator[Cells], columns: Columns, delimiter: str
 def _check_above_header(above: Sequence[Cells], header: Header, header_place: str) -> None:
     for place, cells in above:
         row = _pick(header, cells)
-        if all(PRICE_LIKE.fullmatch(str(row.get(column))) for column in ("list_price", "cost")):
+        if all(_PRICE_LIKE.fullmatch(str(row.get(column))) for column in ("list_price", "cost")):
             raise InputError(f"{place} looks like a product, but stands above the header. Move the header up.")
     if titles := [str(next(filter(_is_filled, cells))) for _, cells in above if any(map(_is_filled, cells))]:
         say_once(f"{header_place} is the header. What stands above it is not used: {listing(titles)}.")
@@ -133,6 +137,8 @@ def _pick(header: Header, cells: Sequence[Any]) -> dict[str, Any]:
         row = {column: _unescaped(column, cell) if isinstance(cell, str) else cell for column, cell in row.items()}
     if header.shop and isinstance(text := row.get("description"), str):
         if "<" in text:
+            from bs4 import BeautifulSoup
+
             row["description"] = " ".join(BeautifulSoup(text, "html.parser").get_text(" ").split())
         elif not header.keeps_escapes:
             row["description"] = html.unescape(text)
@@ -149,3 +155,50 @@ def _unescaped(column: str, cell: str) -> str:
 
 def _is_filled(cell: object) -> bool:
     return bool(cell.strip()) if isinstance(cell, str) else cell is not None and cell == cell  # NaN is not
+
+
+def _check_quotes(cells: Sequence[str], header: Header, delimiter: str) -> None:
+    """A title or a description may have several lines, but not several that are products."""
+    joined = delimiter.join(cell if "\n" in cell else cell.replace(delimiter, " ") for cell in cells)
+    priced = [header.indices[column] for column in ("list_price", "cost") if column in header.indices]
+    rows = [line.split(delimiter) for line in joined.split("\n")]
+    products = [
+        row
+        for row in rows
+        if max(priced) < len(row) <= len(header.names) and all(_PRICE_LIKE.fullmatch(row[at]) for at in priced)
+    ]
+    if len(products) > 1:
+        raise InputError(
+            f"a quote opens here and closes {len(rows) - 1} lines further down, so {len(products)} products have "
+            'become one. Remove the stray quote, or write it twice inside quotes, as in "27"" monitor".'
+        )
+
+
+def _check_commas(cells: Sequence[str], header: Header) -> None:
+    """An unquoted 1,299 fits a row that leaves its last cell out. Then only the prices give it away."""
+    priced = {column: at for column, at in header.indices.items() if column in ("list_price", "cost", "budget")}
+    if _spread(as_read := _amounts(cells, priced)) <= SUSPECT_SPREAD:
+        return
+    for at in priced.values():
+        if at + 1 < len(cells) and _HEAD.fullmatch(cells[at]) and (tail := _TAIL.fullmatch(cells[at + 1])):
+            whole = cells[at] + ("." if tail[1] else "") + cells[at + 1]
+            mended = _amounts([*cells[:at], whole, *cells[at + 2 :]], priced)
+            is_likelier = _sells_at_a_loss(as_read) or _spread(mended) * SUSPECT_SPREAD <= _spread(as_read)
+            if is_likelier and not _sells_at_a_loss(mended):
+                raise InputError(
+                    f"{cells[at]},{cells[at + 1]} is read as two cells, but looks like one price. Put it in quotes. "
+                    f"If they are two, write the first as {cells[at]}.00."
+                )
+
+
+def _amounts(cells: Sequence[str], priced: dict[str, int]) -> dict[str, float]:
+    found = {column: _AMOUNT.fullmatch(cells[at]) for column, at in priced.items() if at < len(cells)}
+    return {column: float(each[1]) for column, each in found.items() if each}
+
+
+def _sells_at_a_loss(amounts: dict[str, float]) -> bool:
+    return amounts.get("cost", 0) > amounts.get("list_price", 0)
+
+
+def _spread(amounts: dict[str, float]) -> float:
+    return max(amounts.values()) / max(min(amounts.values()), 0.01) if amounts else 1.0

@@ -72,7 +72,7 @@ def test_a_download_is_cached_and_a_damaged_cache_is_mended(mirror):
     assert read_products("amazon") == expected
 
 
-@pytest.mark.parametrize("fault", ["sum is wrong", "404"])
+@pytest.mark.parametrize("fault", ["does not match the known hash", "404"])
 def test_a_failed_download_says_how_to_pass_a_folder(mirror, tmp_path, fault):
     mirror.unlink() if fault == "404" else mirror.write_text("[]")
     with pytest.raises(InputError, match=f"{fault}.*--catalog FOLDER"):

@@ -110,6 +110,14 @@ def test_the_total_of_one_category_is_refused(read):
         read(f"{rows}|Outdoor total,2000,900,", "title,list_price,cost,category")
 
 
+@pytest.mark.parametrize("row", ["Total,45,20,", "Total,950,300,home"])
+def test_among_many_rows_a_product_may_be_called_total(read, caplog, row):
+    rows = "|".join(["Lamp,100,40,home|Tent,200,90,outdoor"] * 10)
+    for catalogue in (f"{rows}|{row}", f"{row}|{rows}"):
+        assert [each.title for each in read(catalogue, "title,list_price,cost,category")].count("Total") == 1
+    assert "line 22: 'Total' is read as a product" in caplog.text
+
+
 def test_a_workbook_s_subtotal_is_known_by_its_formula(tmp_path):
     def read(*last, **settings):
         book = Workbook()

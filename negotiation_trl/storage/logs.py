@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..errors import InputError, located
-from ..games.registry import DEFAULT
-from ..storage.formats import EPISODES, Record
 from ..terminal import progress
-from .metrics import Range, reward_range
+from .formats import EPISODES, Record
 
 T = TypeVar("T")
+Range = tuple[float, float]
 Place = tuple[str | None, int | None, int]  # a group's dataset, step and number
 
 
@@ -44,8 +43,8 @@ class Group:
 class EpisodeIndex:
     """Holds no episode. Reading again takes only what has been added."""
 
-    def __init__(self, folder: Path, pattern: str) -> None:
-        self._folder, self._pattern = folder, pattern
+    def __init__(self, folder: Path, pattern: str, reward_range: Callable[[Record], Range | None]) -> None:
+        self._folder, self._pattern, self._reward_range = folder, pattern, reward_range
         self._groups: dict[tuple[object, ...], Group] = {}
         self._read_to: dict[Path, tuple[int, bytes]] = {}
 
@@ -69,10 +68,10 @@ class EpisodeIndex:
 
     def _add(self, record: Record, path: Path, start: int) -> None:
         number = record.get("group", -start - 1)  # a person's game is a group by itself
-        game, role = str(record.get("game") or DEFAULT), str(record.get("role") or "buyer")
+        game, role = str(record.get("game") or "price"), str(record.get("role") or "buyer")
         key = record.get("dataset"), record.get("step"), number, game, role
         if key not in self._groups:
-            self._groups[key] = Group(*key, reward_range(record))
+            self._groups[key] = Group(*key, self._reward_range(record))
         group = self._groups[key]
         group.lines.append((path, start))
         group.rewards.append(record.get("reward"))

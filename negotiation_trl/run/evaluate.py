@@ -7,6 +7,11 @@ from pathlib import Path
 
 from ..environments.hosted import MakeEnvironment
 from ..errors import InputError, check_choice, check_count, check_number, located
+from ..evaluation.environment_match import EnvironmentMatch, load_rows
+from ..evaluation.game_match import GameMatch, with_prompts
+from ..evaluation.match import Match, describe_scenarios
+from ..evaluation.playing import begun_with, carry_out
+from ..evaluation.settings import ROW
 from ..functions import path_of
 from ..games.game import DEFAULT, S
 from ..games.own_reward import GameReward
@@ -16,15 +21,11 @@ from ..players.preparing import MAX_CONTEXT_LENGTH, MAX_TOKENS, Side
 from ..players.runs import Run, as_flags, describe_game, game_and_reading, leading, row_identity, without_defaults
 from ..players.spec import OPPONENT_TEMPERATURE, PlayerSpec, Spec
 from ..protocols import Player
+from ..storage.evaluations import EvalFolder
 from ..storage.files import as_stored
 from ..storage.formats import Record
 from ..terminal import say_once
-from .environment_match import EnvironmentMatch, load_rows
-from .eval_folder import EvalFolder
-from .game_match import GameMatch, with_prompts
-from .match import Match, describe_scenarios
-from .playing import carry_out
-from .settings import ROW
+from ..ui.report.page import leave_report
 
 
 def evaluate(
@@ -139,7 +140,7 @@ def evaluate(
     specs[role] = replace(specs[role], **{name: value for name, value in manner.items() if value is not None})
     side = Side(role, 1.0 if temperature is None else temperature, MAX_TOKENS, max_context_length)
 
-    reader, begun_by = folder.begun_with(overwrite)
+    reader, begun_by = begun_with(folder, overwrite)
     given: Record = {"game": game, "game_reward": game_reward, "role": role, "catalog": catalog, "split": split}
     given |= {"max_turns": max_turns, "seller_attempts": seller_attempts, "below_cost": below_cost}
     given |= {"show_price_history": show_price_history, "first_mover": first_mover, "budget_ratio": budget_ratio}
@@ -182,7 +183,9 @@ def evaluate(
     about: Record = {"settings": as_stored(settings), "flags": flags, "trained_on": left_out}
     about["identities"] = match.identities()
     about["models"] = {seat: whole_digest(str(spec.name)) for seat, spec in specs.items() if spec.kind == "model"}
-    return carry_out(match, folder, about, batch_size, overwrite)
+    result = carry_out(match, folder, about, batch_size, overwrite)
+    leave_report(folder.path)
+    return result
 
 
 def _held_out(
