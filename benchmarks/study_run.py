@@ -24,7 +24,7 @@ from negotiation_trl.protocols import Player
 from negotiation_trl.rollout.episodes import Episode
 from negotiation_trl.storage.formats import Record
 from negotiation_trl.training.experience import ExperienceBuilder
-from negotiation_trl.training.loss.records import Experience
+from negotiation_trl.training.loss.inputs import Experience
 from negotiation_trl.training.rewards import Scored
 from negotiation_trl.training.rollouts import Batch
 

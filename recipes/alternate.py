@@ -12,9 +12,9 @@ from sdpo import train
 from negotiation_trl.errors import InputError, check_count
 from negotiation_trl.players.folders import base_of
 from negotiation_trl.run.recipe import parse_recipe
+from negotiation_trl.storage.checkpoints import SEAL
+from negotiation_trl.storage.run_folder import WARM_START
 from negotiation_trl.terminal import exit_on_input_error
-from negotiation_trl.training.output.checkpoints import SEAL
-from negotiation_trl.training.output.run_folder import WARM_START
 
 DEFAULT = Path(__file__).with_name("alternate.yaml")
 

@@ -8,10 +8,9 @@ from pathlib import Path
 from trl import get_peft_config
 
 from negotiation_trl import NegotiationTrainer
-from negotiation_trl.run.inputs import load_datasets, load_functions
 from negotiation_trl.run.launch import finish, prepare
 from negotiation_trl.run.printing import print_briefly
-from negotiation_trl.run.recipe import Recipe, parse_recipe
+from negotiation_trl.run.recipe import Recipe, load_datasets, load_functions, parse_recipe
 from negotiation_trl.terminal import exit_on_input_error
 
 

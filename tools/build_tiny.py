@@ -34,7 +34,7 @@ from negotiation_trl.games.rules import Role, Rules
 from negotiation_trl.players.folders import ModelRecord, write_record
 from negotiation_trl.players.local.chat import ChatFormat
 from negotiation_trl.protocols import Player, Reply, Request
-from negotiation_trl.run.supervised import Example, encode_lesson, length_of, teach
+from negotiation_trl.run.warm_start import Example, encode_lesson, length_of, teach
 
 PROMPTS = PricePrompts(
     buyer_system="",

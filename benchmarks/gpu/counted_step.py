@@ -23,7 +23,7 @@ from negotiation_trl.protocols import Conversation, Message, Reply, Step, Tokens
 from negotiation_trl.rollout.episodes import Episode, in_batches, play
 from negotiation_trl.run.memory import Shape, estimate
 from negotiation_trl.training.loss.scoring import TokenTree, score
-from negotiation_trl.training.weights.copies import Copies
+from negotiation_trl.training.weights.frozen import Copies
 from negotiation_trl.tree.prefixes import PrefixCache
 
 from .counter import Tally

@@ -8,24 +8,25 @@ from accelerate.utils import gather_object
 from trl import get_peft_config
 
 from ..errors import InputError
+from ..storage import locks as lock
+from ..storage import ownership
 from ..storage.files import refuse_to_replace
 from ..storage.formats import CHECKPOINT_SEAL
+from ..storage.run_folder import WARM_START, RunFolder
 from ..terminal import say_once
 from ..training.callbacks.termination import exit_on_sigterm
 from ..training.checks.preflight import preflight
+from ..training.checks.resuming import check_warm_start
 from ..training.config import NegotiationConfig
 from ..training.loss.teacher import notice_idle_teacher
-from ..training.output import auto, lock, ownership
-from ..training.output.changes import check_warm_start
-from ..training.output.run_folder import WARM_START, RunFolder
+from ..training.output import auto
 from ..training.tasks.choice import Sources, kind_of_task
 from ..training.tasks.datasets import Rows, first_row
 from ..training.trainer import NegotiationTrainer
 from .dry_run import dry_run
-from .inputs import Functions
 from .lessons import warm_start_examples
 from .printing import summary
-from .recipe import Recipe
+from .recipe import Functions, Recipe
 from .warm_start import UNFINISHED, WarmStart
 
 

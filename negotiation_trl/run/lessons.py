@@ -22,7 +22,7 @@ from ..training.checks.preflight import Setup
 from ..training.config import NegotiationConfig
 from ..training.tasks.bargaining import Bargaining
 from .recipe import RecipeConfig
-from .supervised import Example, encode_lesson, length_of
+from .warm_start import Example, encode_lesson, length_of
 
 
 def warm_start_examples(config: RecipeConfig, args: NegotiationConfig, setup: Setup, dataset: Dataset) -> list[Example]:

@@ -7,7 +7,7 @@ import torch
 from peft import PeftConfig, get_peft_model
 from transformers import AutoModelForCausalLM, PreTrainedConfig
 
-from ..training.weights.copies import Copies
+from ..training.weights.frozen import Copies
 from ..tree.branches import tokens_per_pass
 
 OVERHEAD = 3e9  # on a GPU: its context, communication buckets, and a chunk of logits

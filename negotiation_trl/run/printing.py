@@ -8,7 +8,7 @@ from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCont
 from ..games.registry import game_of, replay
 from ..storage.formats import EVAL_EPISODES, EVAL_METRICS, Record
 from ..terminal import format_table
-from ..training.output.headlines import figure, headline, held_out_table
+from ..training.output.model_card import figure, headline, held_out_table
 
 
 def print_briefly(trainer: Trainer) -> None:

@@ -4,23 +4,63 @@ import argparse
 import os
 import sys
 import warnings
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, fields
 from itertools import count
 from pathlib import Path
 from typing import Any, NoReturn
 
+import trl.rewards
 from accelerate.utils import broadcast_object_list
 from transformers import HfArgumentParser
 from trl import ModelConfig, get_quantization_config
 
-from ..errors import InputError, check_count, check_keys, check_number, located, require
+from ..environments.hosted import MakeEnvironment
+from ..errors import InputError, check_choice, check_count, check_keys, check_number, located, require
+from ..functions import find_function
+from ..games.catalogs import load_catalog
 from ..games.registry import GAMES
+from ..protocols import Row
 from ..shipped import RECIPES, by_name, find_config
 from ..storage.formats import RUN, Record
-from ..storage.reading import read_yaml_mapping
+from ..storage.reading import load_splits, read_yaml_mapping
 from ..training.config import NegotiationConfig, changed_fields, setting
-from .old_keys import ADVICE
+from ..training.loss.teacher import check_feedback_func
+from ..training.tasks.datasets import Rows, first_row
+
+# What to write in place of the keys that TRL or transformers once had.
+RENAMED = {
+    "torch_dtype": "dtype",
+    "evaluation_strategy": "eval_strategy",
+    "per_gpu_train_batch_size": "per_device_train_batch_size",
+    "per_gpu_eval_batch_size": "per_device_eval_batch_size",
+    "no_cuda": "use_cpu",
+    "push_to_hub_token": "hub_token",
+    "push_to_hub_model_id": "hub_model_id",
+    "include_tokens_per_second": "include_num_input_tokens_seen",
+    "use_liger_loss": "use_liger_kernel",
+    "wandb_log_unique_prompts": "log_unique_prompts",
+    "vllm_max_model_len": "vllm_max_model_length",
+    "vllm_guided_decoding_regex": "vllm_structured_outputs_regex",
+    "dataset_config_name": "dataset_config",
+    "dataset_configs": "dataset_config",
+}
+_DROPPED = [
+    *["save_safetensors", "group_by_length", "half_precision_backend", "fp16_backend", "fp16_opt_level"],
+    *["jit_mode_eval", "past_index", "ray_scope", "use_mps_device", "torchdynamo"],
+    *["vllm_device", "vllm_dtype", "vllm_enable_prefix_caching"],
+]
+ADVICE = {
+    **{old: f"It is now called `{new}`." for old, new in RENAMED.items()},
+    **dict.fromkeys(_DROPPED, "TRL or transformers has dropped it. Remove it."),
+    "max_prompt_length": "TRL no longer cuts prompts. Remove it and filter the dataset, or write "
+    "`max_context_length` to have longer prompts refused.",
+    "warmup_ratio": "Write `warmup_steps`, which takes a value below 1 as a share of the steps.",
+    "logging_dir": "Write `env: {TENSORBOARD_LOGGING_DIR: FOLDER}`.",
+    "push_to_hub_organization": "Write `hub_model_id: ORGANIZATION/NAME`.",
+    "gradient_checkpointing_use_reentrant": "Write `gradient_checkpointing_kwargs: {use_reentrant: true}`.",
+    "datasets": "Mixtures are not supported. Save the mixture as one dataset, and write `dataset_name`.",
+}
 
 _OF_THE_CATALOG = ["catalog", "columns", "decimal", "list_price", "test_split", "validation_size", "skip_incomplete"]
 
@@ -213,3 +253,69 @@ def _complete(recipe: Recipe, name: str) -> None:
             raise InputError("To resume or overwrite a run, name its folder with `output_dir`.")
         folders = (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
         training["output_dir"] = broadcast_object_list([str(next(path for path in folders if not path.exists()))])[0]
+
+
+@dataclass(frozen=True)
+class Functions:
+    """Arguments of the trainer."""
+
+    reward_funcs: list[Callable[..., object] | str] = field(default_factory=list)
+    environment: MakeEnvironment | None = None
+    feedback_func: Callable[..., str] | None = None
+
+
+def load_datasets(recipe: Recipe) -> tuple[Rows, Rows | None]:
+    """For training, and held out."""
+    config = recipe.config
+    if not config.dataset_name:
+        catalog = load_catalog(
+            config.catalog,
+            validation_size=config.validation_size,
+            columns=config.columns,
+            decimal=config.decimal,
+            list_price=config.list_price,
+            test_split=config.test_split,
+            skip_incomplete=config.skip_incomplete,
+            game=recipe.game,
+        )
+        return catalog["train"], catalog["validation" if config.validation_size else "test"]
+    with located("`dataset_name`"):
+        splits = load_splits(config.dataset_name, config.dataset_config, config.dataset_streaming)
+    check_choice("dataset_train_split", config.dataset_train_split, splits)
+    _check_columns(first_row("dataset_name", splits[config.dataset_train_split]), config)
+    if not recipe.evaluates:
+        return splits[config.dataset_train_split], None
+    check_choice("dataset_test_split", config.dataset_test_split, splits)
+    return splits[config.dataset_train_split], splits[config.dataset_test_split]
+
+
+def _check_columns(row: Row, config: RecipeConfig) -> None:
+    for name in row:
+        meant = name.strip().lower().replace(" ", "_")
+        if meant in ("prompt", "privileged_context") and meant not in row:
+            raise InputError(f"`dataset_name` has a column {name!r}. Call it exactly `{meant}`.")
+    if not (config.environment or row.keys() & {"prompt", "list_price", "issues"}):
+        raise InputError(
+            f"`dataset_name` needs a `prompt` column, and has {', '.join(map(repr, row))}. In a CSV file, the first "
+            "line names the columns, with commas between them."
+        )
+
+
+def load_functions(recipe: Recipe) -> Functions:
+    config = recipe.config
+    rewards: list[Callable[..., object] | str] = [*filter(None, [config.reward_model_name_or_path])]
+    with located("`reward_funcs`"):
+        rewards += [_reward_func(name) for name in config.reward_funcs or []]
+    with located("`environment`"):
+        environment = find_function(config.environment) if config.environment else None
+    with located("`feedback_func`"):
+        feedback_func = find_function(config.feedback_func) if config.feedback_func else None
+    check_feedback_func(feedback_func)
+    return Functions(rewards, environment, feedback_func)
+
+
+def _reward_func(name: str) -> Callable[..., object]:
+    if name == "get_soft_overlong_punishment":  # with the lengths that TRL's script gives it
+        return trl.rewards.get_soft_overlong_punishment(max_completion_len=1280, soft_punish_cache=256)
+    known = isinstance(name, str) and name.endswith("_reward") and not name.startswith("get_")
+    return find_function(f"trl.rewards.{name}" if known and hasattr(trl.rewards, name) else name)

@@ -8,19 +8,18 @@ from trl.trainer.utils import redact_secrets
 
 from ..protocols import Row
 from ..rollout.episodes import Episode
-from .callbacks.gap_samples import sampled_indices, spell
+from .callbacks.diagnostics import TeacherGuard, sampled_indices, spell
 from .callbacks.meter import StepMeter
 from .checks.preflight import Setup
 from .config import NegotiationConfig
 from .loss.advantages import advantages_by_turn
-from .loss.distillation import lambda_at
-from .loss.guard import TeacherGuard
-from .loss.records import Experience, Hindsight
+from .loss.inputs import Experience, Hindsight
+from .loss.objective import lambda_at
 from .loss.teacher import teacher_turns, token_parts
 from .rewards import Scored
 from .rollouts import Batch
 from .tasks.coaching import coachs_feedback
-from .tasks.privileged import after_privileged_context
+from .tasks.datasets import after_privileged_context
 from .tasks.task import Finished
 
 

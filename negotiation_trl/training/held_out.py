@@ -11,9 +11,9 @@ from ..evaluation.baselines import Keys, play_baselines
 from ..protocols import Player, Row
 from ..rollout.episodes import Episode, in_batches
 from ..storage.formats import Record
+from ..storage.run_folder import RunFolder
 from ..terminal import say_once
 from .config import NegotiationConfig
-from .output.run_folder import RunFolder
 from .rewards import Scored
 from .rollouts import Batch, Rollouts
 from .tasks.task import Task

@@ -19,9 +19,9 @@ from ..storage.formats import Record
 from ..terminal import say_once
 from .checks.preflight import NO_GRAMMAR, Setup
 from .config import NegotiationConfig
-from .tasks.privileged import with_privileged_context
+from .tasks.datasets import with_privileged_context
 from .tasks.task import Seeds
-from .trl_generation import TrlSampler, play_with_trl, plays_whole_episodes, sampling_of
+from .trl_bridge import TrlSampler, play_with_trl, plays_whole_episodes, sampling_of
 from .weights.sharding import whole
 
 

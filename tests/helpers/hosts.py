@@ -40,4 +40,4 @@ def until(condition, seconds=60):
 def short_pauses(monkeypatch):
     monkeypatch.setattr("negotiation_trl.players.outages.FIRST_PAUSE", 0.002)
     monkeypatch.setattr("negotiation_trl.players.outages.LONGEST_PAUSE", 0.05)
-    monkeypatch.setattr("negotiation_trl.training.callbacks.roll_call.INTERVAL", 0.02)
+    monkeypatch.setattr("negotiation_trl.training.callbacks.servers.INTERVAL", 0.02)

@@ -12,7 +12,7 @@ from support import ROOT
 
 from negotiation_trl import NegotiationConfig
 from negotiation_trl.run.memory import Shape, estimate
-from negotiation_trl.training.weights.copies import Copies
+from negotiation_trl.training.weights.frozen import Copies
 
 MODELS = {
     "Qwen/Qwen3.5-9B": (transformers.Qwen3_5TextConfig, {"hidden_size": 4096, "num_hidden_layers": 32}),

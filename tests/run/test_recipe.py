@@ -16,7 +16,7 @@ from negotiation_trl.games.price.scripts.lessons import lesson_from
 from negotiation_trl.players.folders import TINY, read_record
 from negotiation_trl.players.local.loading import load_weights
 from negotiation_trl.run.recipe import parse_recipe
-from negotiation_trl.run.supervised import encode_lesson
+from negotiation_trl.run.warm_start import encode_lesson
 
 SMALL = "--max_steps 1 --gradient_accumulation_steps 1 --per_device_train_batch_size 8 --validation_size 2"
 

@@ -10,8 +10,7 @@ from support import lines
 from trl import ModelConfig
 
 from negotiation_trl import NegotiationConfig
-from negotiation_trl.run.old_keys import ADVICE, RENAMED
-from negotiation_trl.run.recipe import RecipeConfig
+from negotiation_trl.run.recipe import ADVICE, RENAMED, RecipeConfig
 
 CODE = """
 from negotiation_trl import Step

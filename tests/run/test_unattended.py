@@ -17,7 +17,7 @@ from support import ROOT, lines
 
 from negotiation_trl import Step, Unavailable
 from negotiation_trl.errors import InputError
-from negotiation_trl.training.output import lock
+from negotiation_trl.storage import locks as lock
 from negotiation_trl.ui.report.page import Report
 
 SMALL = "--max_steps 3 --gradient_accumulation_steps 1 --per_device_train_batch_size 4 --num_generations 4"

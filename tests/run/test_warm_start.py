@@ -16,7 +16,7 @@ from negotiation_trl.players.folders import read_record
 from negotiation_trl.players.local.chat import ChatFormat
 from negotiation_trl.players.local.loading import load_tokenizer, load_weights
 from negotiation_trl.run import warm_start
-from negotiation_trl.run.supervised import encode_lesson, length_of, teach
+from negotiation_trl.run.warm_start import encode_lesson, length_of, teach
 
 SMALL = "--max_steps 1 --per_device_train_batch_size 4 --num_generations 2 --validation_size 2 --num_generations_eval 1"
 WARM = f"{SMALL} --warm_start_steps 4 --warm_start_batch_size 2 --warm_start_learning_rate 1e-3"

@@ -24,7 +24,7 @@ from negotiation_trl.games.registry import replay
 from negotiation_trl.players.folders import read_record
 from negotiation_trl.players.local.loading import load_tokenizer, load_weights
 from negotiation_trl.protocols import Unavailable
-from negotiation_trl.training.loss.distillation import lambda_at
+from negotiation_trl.training.loss.objective import lambda_at
 from negotiation_trl.training.loss.teacher import teacher_turns
 
 

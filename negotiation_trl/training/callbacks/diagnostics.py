@@ -1,22 +1,34 @@
-"""Shows whether the teacher can read its feedback: whom it favours, and which parts of a reply."""
+"""Judges the teacher by whom and what it favours, and turns it down unless it knows the better episode."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import combinations
+from math import ceil
 from operator import mul
 from statistics import fmean
+from typing import Any
 
 from accelerate.utils import gather_object
 from torch import Tensor
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from ...protocols import is_better
+from ...players.local.chat import ChatFormat
+from ...protocols import Tokens, is_better
 from ...storage.formats import Record
-from ..loss.guard import TeacherGuard
-from ..loss.records import Experience
-from .gap_samples import with_gaps
+from ..loss.inputs import Experience
 from .health import Health
 from .meter import StepMeter
+
+MOST_STEPS = 25  # of a run, in which gaps are logged token by token
+MEMORY = 0.7  # the share of the earlier pairs that a step keeps
+LEAST_MEMORY = 200  # pairs, or small batches could never gather enough evidence
+STANDARD_ERRORS = 2
+
+# The accuracies between which the weight rises to the full. A teacher that gets two pairs in three can still do harm.
+DOUBTED, TRUSTED = 0.7, 0.85
+LEAST_TRUST = 0.01  # above 0, so that the teacher is still run and can earn its weight back
 
 
 class TeacherDiagnostics(TrainerCallback):
@@ -88,3 +100,66 @@ def ranked_rightly(episodes: Sequence[tuple[int, float, float]], selective: bool
     ]
     pairs = [pair for pair in pairs if any(pair) or not selective]
     return sum(0.5 if abs(better - worse) < 1e-6 else better > worse for worse, better in pairs), len(pairs)
+
+
+def sampled_indices(step: int, max_steps: int, rewards: Sequence[float | None]) -> set[int]:
+    """The best and the worst of one group, at steps spread evenly from the first to the last."""
+    scored = sorted((reward, index) for index, reward in enumerate(rewards) if reward is not None)
+    due = (step - 1) % ceil(max(max_steps, 1) / MOST_STEPS) == 0 or step == max_steps
+    return {scored[0][1], scored[-1][1]} if due and scored else set()
+
+
+def spell(turn: Tokens, chat: ChatFormat) -> list[str]:
+    """Each token's text. A character that spans tokens goes to the last of them."""
+    pieces, said = [], ""
+    for end in range(1, len(turn.reply) + 1):
+        text = chat.decode(turn.reply[:end])
+        text = text if end == len(turn.reply) else text.rstrip("\ufffd")
+        pieces.append(text[len(said) :])
+        said = max(said, text, key=len)
+    return pieces
+
+
+def with_gaps(sample: Record, turns: Sequence[Tokens], gaps: Sequence[float]) -> Record:
+    """`gaps` has one for each trained token. The others get None."""
+    given = iter(gaps)
+    each_turn = [[None if each is None else round(next(given), 4) for each in turn.logprobs] for turn in turns]
+    return sample | {"credits": each_turn}
+
+
+@dataclass
+class TeacherGuard:
+    """Every rank is shown the counts of all ranks' episodes, and so trusts alike."""
+
+    accuracy: float | None = None  # over the remembered pairs; None until two episodes of a group have differed
+    pairs: float = 0.0
+
+    def observe(self, right: float, pairs: int) -> None:
+        """In `right` of a step's `pairs` of episodes of one group, the teacher favoured the better one."""
+        kept = max(MEMORY * self.pairs, min(self.pairs, LEAST_MEMORY))
+        self.pairs = kept + pairs
+        self.accuracy = (kept * (self.accuracy or 0.0) + right) / self.pairs
+
+    @property
+    def trust(self) -> float:
+        if self.accuracy is None:  # while every group is tied, the teacher is all that there is to learn from
+            return 1.0
+        shown = _wilson_lower_bound(self.accuracy, self.pairs)
+        return min(max((shown - DOUBTED) / (TRUSTED - DOUBTED), LEAST_TRUST), 1.0)
+
+    def guarded(self, sdpo_lambda: float) -> float:
+        """λ, with the weight that the teacher loses given to the group's advantage."""
+        return sdpo_lambda + (1 - self.trust) * (1 - sdpo_lambda)
+
+    def state_dict(self) -> Record:
+        return {"accuracy": self.accuracy, "pairs": self.pairs}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.accuracy = state["accuracy"]
+        self.pairs = state.get("pairs", 0.0 if self.accuracy is None else LEAST_MEMORY)  # some states have no count
+
+
+def _wilson_lower_bound(share: float, count: float) -> float:
+    added = STANDARD_ERRORS**2
+    margin = STANDARD_ERRORS * math.sqrt(max(count * share * (1 - share), 0) + added / 4)
+    return (count * share + added / 2 - margin) / (count + added)

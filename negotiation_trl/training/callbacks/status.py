@@ -13,13 +13,14 @@ from transformers import TrainerCallback, TrainerControl, TrainerState
 
 from ...errors import InputError, on_full_disk
 from ...players.outages import cause_of
+from ...storage import checkpoints
+from ...storage import locks as lock
 from ...storage.formats import Record
+from ...storage.run_folder import RunFolder
 from ...terminal import say_once
 from ...ui.report.page import leave_report
 from ..config import NegotiationConfig
-from ..output import checkpoints, lock
 from ..output.auto import is_auto
-from ..output.run_folder import RunFolder
 from .health import Health
 
 HEARTBEAT = 15.0  # seconds

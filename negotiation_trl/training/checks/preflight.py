@@ -1,5 +1,6 @@
 """Checks a run's model, datasets and opponent before any weights load."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,19 +17,18 @@ from ...players.local.guide import vocabulary_of
 from ...players.local.loading import check_can_sample, context_window, load_config, load_tokenizer
 from ...players.local.player import FORCED_FINISH
 from ...storage.formats import Record
+from ...storage.run_folder import WARM_START, RunFolder
 from ...terminal import say_once
 from ..config import NegotiationConfig
 from ..loss.teacher import FEEDBACK_ROOM
-from ..output.changes import SHARED, check_adapter, check_resumable, check_same_layout
-from ..output.run_folder import WARM_START, RunFolder
 from ..tasks.choice import Sources, choose_task
-from ..tasks.datasets import Rows, count_up_to, first_row
-from ..tasks.privileged import check_privileged_context
+from ..tasks.datasets import Rows, check_privileged_context, count_up_to, first_row
 from ..tasks.splits import as_it_began, by_name, check_not_chosen_by_test, prepare_rows
 from ..tasks.task import Task
-from ..trl_generation import settings_for_generate
+from ..trl_bridge import settings_for_generate
 from ..weights.adapters import trained_adapter
-from ..weights.copies import Copies
+from ..weights.frozen import Copies
+from .resuming import SHARED, check_adapter, check_resumable, check_same_layout
 from .stack import check_stack, notice_slow_kernels
 
 NO_GRAMMAR = "`legal_moves` and `vllm_structured_outputs_regex` need this package's own sampler, which keeps its masks."
@@ -174,3 +174,16 @@ def _prompt_limit(window: int, args: NegotiationConfig, chat: ChatFormat, task: 
     if window - reserved < args.max_context_length:
         say_once(f"The model takes {window} tokens, so prompts are limited to {window - reserved}.")
     return min(args.max_context_length, window - reserved)
+
+
+def check_arguments(args: object, extra_rewards: Sequence[object], unsupported: Mapping[str, object]) -> None:
+    if not isinstance(args, NegotiationConfig):
+        raise InputError(f"`args` is a {type(args).__name__}. Use a NegotiationConfig, which has the same settings.")
+    if given := [name for name, value in unsupported.items() if value is not None]:
+        raise InputError(f"NegotiationTrainer takes no `{given[0]}`, and neither does GRPOTrainer. Remove it.")
+    if args.reward_weights is not None and len(args.reward_weights) != len(extra_rewards):
+        raise InputError(f"Give `reward_weights` one weight for each of the {len(extra_rewards)} `reward_funcs`.")
+
+
+def as_list(value: object) -> list[object]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]

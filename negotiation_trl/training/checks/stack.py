@@ -16,7 +16,7 @@ from ...storage.formats import Record
 from ...storage.reading import read_yaml_mapping
 from ...terminal import say_once
 from ..config import NegotiationConfig
-from ..weights.copies import Copies
+from ..weights.frozen import Copies
 
 _SAVES_WHOLE = "zero_optimization.stage3_gather_16bit_weights_on_model_save"
 

@@ -1,5 +1,6 @@
 """From experience to what TRL's loss takes: the student's, the teacher's and the reference's log-probs."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -20,11 +21,8 @@ from ..config import NegotiationConfig
 from ..weights.adapters import causal_lm
 from ..weights.frozen import FrozenWeights
 from ..weights.sharding import is_sharded, outside_zero3
-from .distillation import blended, divergence, reference_kl, reweighted
-from .heads import Head, blend
-from .inputs import Inputs, MicroBatch, loss_mask, narrowed, pack, unpack
-from .records import Experience, TeacherScores
-from .scoring import Episodes, PlainRows, Scores, TokenTree, masks_of, score, token_counts
+from .inputs import Experience, Inputs, MicroBatch, TeacherScores, loss_mask, narrowed, pack, unpack
+from .scoring import Episodes, Head, PlainRows, Scores, TokenTree, blend, masks_of, score, token_counts
 
 Packing = PlainRows | TokenTree
 
@@ -234,3 +232,46 @@ def _without_zero_advantages(batch: MicroBatch, advantages: Tensor) -> MicroBatc
 
 def _old(batch: MicroBatch, inputs: Inputs) -> Tensor | None:
     return batch.tokens(inputs["old_per_token_logps"]) if "old_per_token_logps" in inputs else None
+
+
+REWEIGHT_BOUNDS = (0.8, 1.2)
+
+
+def lambda_at(step: int, start: float, final: float, steps: int) -> float:
+    """λ after `step` optimizer steps."""
+    return final if step >= steps else start + (final - start) * step / steps
+
+
+def blended(advantages: Tensor, gap: Tensor, weights: Tensor, sdpo_lambda: float, clip: float) -> Tensor:
+    """λ · A_group + (1 − λ) · A_teach. `gap` is the teacher's log-prob less the student's, `weights` the feedback's."""
+    return sdpo_lambda * advantages + (1 - sdpo_lambda) * weights * gap.clamp(-clip, clip)
+
+
+def reweighted(advantages: Tensor, gap: Tensor, weights: Tensor, sdpo_lambda: float) -> Tensor:
+    """The teacher moves the size of a token's advantage, and never its sign."""
+    factor = (advantages.sign() * weights * gap).exp().clamp(*REWEIGHT_BOUNDS)
+    return advantages * (sdpo_lambda + (1 - sdpo_lambda) * factor)
+
+
+def divergence(student: Tensor, teacher: Tensor, alpha: float) -> Tensor:
+    """From (tokens, k) log-probs of the same ids to (tokens,), with one more bucket for all other ids."""
+    p, q = _with_tail(student), _with_tail(teacher)
+    if alpha in (0, 1):
+        return _kl(p, q) if alpha else _kl(q, p)
+    mixture = torch.logaddexp(p + math.log(1 - alpha), q + math.log(alpha))
+    return (1 - alpha) * _kl(p, mixture) + alpha * _kl(q, mixture)
+
+
+def reference_kl(student: Tensor, reference: Tensor, old: Tensor | None, corrected: bool) -> Tensor:
+    """TRL's estimate for each token, with its importance ratio if `corrected`."""
+    kl = (reference - student).exp() - (reference - student) - 1
+    return kl * (student - (student.detach() if old is None else old)).exp() if corrected else kl
+
+
+def _with_tail(logprobs: Tensor) -> Tensor:
+    head = logprobs.logsumexp(-1, keepdim=True).clamp(max=-1e-7)
+    return torch.cat([logprobs, (-head.expm1()).log()], -1)
+
+
+def _kl(p: Tensor, q: Tensor) -> Tensor:
+    return (p.exp() * (p - q)).sum(-1)

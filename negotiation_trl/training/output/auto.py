@@ -4,11 +4,11 @@ from transformers import TrainerCallback, TrainerControl, TrainerState
 
 from ...errors import InputError
 from ...evaluation.settings import differences
+from ...storage import checkpoints, ownership
 from ...storage.formats import CHECKPOINT_SEAL, RUN, STATUS, Record
+from ...storage.run_folder import WARM_START, RunFolder
 from ...terminal import say_once
 from ..config import NegotiationConfig
-from . import checkpoints, ownership
-from .run_folder import WARM_START, RunFolder
 
 # They may differ from one launch to the next.
 _OF_A_LAUNCH = ("resume_from_checkpoint", "overwrite_output_dir", "output_dir", "run_name", "local_rank")

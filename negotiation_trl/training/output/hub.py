@@ -14,9 +14,9 @@ from huggingface_hub import CommitInfo, HfApi
 from transformers import TrainingArguments
 
 from ...players.folders import OWN_BASE
+from ...storage import ownership
+from ...storage.checkpoints import files_of
 from ...terminal import say_once
-from . import ownership
-from .checkpoints import files_of
 
 Upload = Future[CommitInfo | None]  # None if it failed
 STAGED = ".upload-"

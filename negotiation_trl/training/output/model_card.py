@@ -12,14 +12,13 @@ from transformers import PreTrainedModel
 from ...games.game import Game
 from ...games.grammar import Frame, reply_grammar
 from ...games.registry import make_game
-from ...games.rules import Rules
+from ...games.rules import OTHER, Rules
 from ...games.splits import Reading, short_hash
 from ...players.manner import LAST_TURN, Manner
 from ...storage.files import library_versions, write_text
 from ...storage.formats import EVAL_METRICS, Record
 from ...terminal import markdown_table, say_once
 from ..config import NegotiationConfig
-from .headlines import held_out_table
 
 TAG = "negotiation-trl"
 _SEALED = "<!-- A run replaces this card until it is edited: "
@@ -195,3 +194,25 @@ def _without_addresses(value: object) -> object:
     if isinstance(value, str):
         return Path(value).name if re.fullmatch(r"/\S+", value) else re.sub(r"https?://[^#\s\"]*", "SERVER", value)
     return value
+
+
+def headline(logs: Record, prefix: str) -> dict[str, str]:
+    """The metrics worth a glance, with their labels."""
+    for role, other in OTHER.items():
+        if f"{prefix}outcome/{other}_fault" in logs:
+            errors = {f"{role}_error_rate": f"{role} errors", f"outcome/{other}_fault": f"{other} faults"}
+            return {"reward": "reward", "deal_rate": "deals", **errors, f"outcome/{role}_quit": "quits"}
+    return {"reward": "reward"}
+
+
+def held_out_table(before: Record, after: Record) -> list[list[str]]:
+    rows = (
+        [label, *(figure(logs, "eval_", name) for logs in (before, after))]
+        for name, label in headline(after, "eval_").items()
+    )
+    return [["held out", "before", "after"], *rows]
+
+
+def figure(logs: Record, prefix: str, name: str) -> str:
+    value = logs.get(prefix + name)
+    return "-" if value is None else f"{value:.3f}" if name == "reward" else f"{value:.1%}"

@@ -16,8 +16,7 @@ from ...errors import located
 from ...protocols import Tokens
 from ...storage.formats import Format, Record
 from ..config import NegotiationConfig
-from ..loss.inputs import Inputs, MicroBatch, pack
-from ..loss.records import Experience, Hindsight, TeacherScores
+from ..loss.inputs import Experience, Hindsight, Inputs, MicroBatch, TeacherScores, pack
 
 PROGRESS = Format("progress_{rank}.pt", version=2)
 _OWN_KEYS = ("format_version", "unlogged", "averages", "buffer")

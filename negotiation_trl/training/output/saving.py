@@ -18,6 +18,7 @@ from ...errors import InputError
 from ...players.folders import OWN_BASE, base_of
 from ...players.local.loading import FINGERPRINT, load_config, load_weights, sample_logits
 from ...players.local.sampler import Weights
+from ...storage import ownership
 from ...storage.files import as_stored, write_json
 from ...storage.formats import Record
 from ...storage.reading import read_json
@@ -25,7 +26,6 @@ from ...terminal import say_once
 from ..config import NegotiationConfig
 from ..weights.adapters import adapter_config, base_weights, causal_lm, moves_base, trained_adapter, trains_base
 from ..weights.sharding import gathered, is_sharded, outside_zero3
-from . import ownership
 
 # Of the logits' spread. In 16 bits, SmolLM2's typically move by 0.02 with the kernel alone, and in 8 bits by 0.09.
 EXACT, ROUNDED, IN_8_BITS = 1e-3, 0.1, 0.3

@@ -15,11 +15,9 @@ from ...protocols import Row
 from ..config import NegotiationConfig
 from .bargaining import Bargaining
 from .datasets import Rows, first_row
-from .general import OwnEnvironment
-from .prompts import OneTurn
+from .general import OneTurn, OwnEnvironment
 from .task import Task
-from .toolbox import Toolbox
-from .tools import NO_PROMPT, ToolUse
+from .tools import NO_PROMPT, Toolbox, ToolUse
 
 _FOR_PROMPTS_ALONE = {
     "max_tool_calling_iterations": "there are no tools, and `max_turns` bounds an episode",

@@ -10,9 +10,9 @@ from ...games.coach import Coach
 from ...games.game import Game
 from ...protocols import Advice, Feedback
 from ...storage.formats import RUN, Record
+from ...storage.run_folder import RunFolder
 from ...terminal import say_once
 from ..config import NegotiationConfig
-from ..output.run_folder import RunFolder
 from .task import Finished
 
 

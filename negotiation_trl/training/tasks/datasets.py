@@ -1,20 +1,24 @@
-"""The kinds of dataset that TRL takes: a table, a table with a transform, and a stream."""
+"""Reads the kinds of dataset that TRL takes (a table, a transformed one, a stream), and their `privileged_context`."""
 
 import hashlib
 import json
+import math
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeAlias
 
 import torch.utils.data
 from datasets import Dataset, IterableDataset
 
-from ...errors import InputError
-from ...protocols import Row
+from ...errors import InputError, located
+from ...protocols import Advice, AsyncEnvironment, Feedback, Row
 from ...storage.formats import Record
 
 Rows: TypeAlias = Dataset | IterableDataset
+PRIVILEGED = "privileged_context"  # a column: what the teacher knows of a row, and the policy does not
+
 CHECKED_ROWS = 32  # of those that take work to make. Later ones are checked as they are played
 DIGESTED_ROWS = 1000
 STREAMED_ROWS, STREAMED_SECONDS = 10_000, 20  # a stream may have no end
@@ -95,3 +99,56 @@ class WholeStream(torch.utils.data.IterableDataset[Row]):
 
     def set_epoch(self, epoch: int) -> None:
         self._stream.set_epoch(epoch)
+
+
+def check_privileged_context(name: str, dataset: Rows) -> bool:
+    """Whether it has any."""
+    found = False
+    for number, value in enumerate(column(dataset, PRIVILEGED), 1):
+        with located(f"`{name}`, row {number}"):
+            found |= bool(_as_text(value))
+    return found
+
+
+def with_privileged_context(environment: AsyncEnvironment, row: Row) -> AsyncEnvironment:
+    text = _as_text(row.get(PRIVILEGED))
+    return _Privileged(environment, text) if text else environment
+
+
+def after_privileged_context(feedback: Feedback, row: Row) -> Feedback:
+    """For feedback that does not come from the environment."""
+    text = _as_text(row.get(PRIVILEGED))
+    return _beginning_with(text, feedback) if text else feedback
+
+
+def _as_text(value: object) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):  # an empty cell
+        return ""
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise InputError(f"`{PRIVILEGED}` is a {type(value).__name__}. It must be a text, or empty.")
+    return str(value).strip()
+
+
+@dataclass(frozen=True)
+class _Privileged:
+    """The same environment, whose feedback begins with the text."""
+
+    environment: AsyncEnvironment
+    text: str
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.environment, name)
+
+    def feedback(self, group: Sequence[Any], max_chars: int | None = None) -> Feedback:
+        own = self.environment.feedback(group, max_chars and max(max_chars - len(self.text), 1))
+        return _beginning_with(self.text, own)
+
+
+def _beginning_with(text: str, own: Feedback) -> Feedback:
+    def after_it(feedback: str) -> str:
+        return f"{text}\n\n{feedback}".strip()
+
+    by_turn = own.by_turn and tuple(
+        Advice(after_it(each.text), each.weight) if each else Advice(text) for each in own.by_turn
+    )
+    return Feedback(after_it(own.text), own.has_demonstration, by_turn)

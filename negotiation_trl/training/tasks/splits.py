@@ -6,9 +6,9 @@ from trl import GRPOTrainer
 
 from ...errors import InputError
 from ...games.catalogs import load_catalog, loaded_with
+from ...storage.checkpoints import read_seal
 from ...storage.formats import Record
 from ..config import NegotiationConfig
-from ..output.checkpoints import read_seal
 from .datasets import Rows
 from .task import Task
 

@@ -16,8 +16,7 @@ from ...players.local.sampler import Sampler, Sampling
 from ...storage.formats import Record
 from ..checks.preflight import Setup, reply_room
 from ..config import changed
-from ..weights.copies import LORA_RANKS
-from ..weights.frozen import FrozenWeights
+from ..weights.frozen import LORA_RANKS, FrozenWeights
 from .samplers import BackendSampler, Engine, EngineSampler, PolicySampler
 from .weights import Adapter, WholeWeights, send_under_checkpoint_names
 

@@ -1,5 +1,6 @@
-"""Loads the policy's weights: those that a run begins with, and those of a checkpoint."""
+"""Loads the policy's weights, and makes them fit to train: in a precision that keeps an update, with no dropout."""
 
+import re
 from copy import copy
 from pathlib import Path
 
@@ -9,12 +10,16 @@ from safetensors import safe_open
 from transformers import PreTrainedModel, set_seed
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
+from ...errors import InputError
 from ...players.local.loading import has_gemmas_vision, load_weights, sample_digest
+from ...storage.checkpoints import by_step
 from ...storage.formats import Record
+from ...terminal import say_once
 from ..config import NegotiationConfig
-from ..output.checkpoints import by_step
-from .adapters import trained_adapter
+from .adapters import trained_adapter, trains_whole_layers
 from .sharding import is_sharded
+
+_RATE = re.compile(r".*(dropout|pdrop|layerdrop|drop_rate|drop_prob).*|(input_)?jitter_noise|moe_jitter_eps")
 
 _PARTNERS = [(".lora_B.", ".lora_A."), (".lora_embedding_A.", ".lora_embedding_B.")]
 
@@ -79,3 +84,39 @@ def load_renamed(model: PreTrainedModel, checkpoint: str, trust_remote_code: boo
     loaded = load_weights(checkpoint, whole, dtype=widest, trust_remote_code=trust_remote_code)
     model.load_state_dict(loaded.state_dict())
     return True
+
+
+def keep_differentiable(model: PreTrainedModel) -> None:
+    """On a CPU with AVX512-BF16, sampling makes bitsandbytes repack 4-bit weights for a kernel with no gradient."""
+    for layer in model.modules():
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            if getattr(layer.weight.quant_state, "packing_format_for_cpu", False):
+                raise InputError(
+                    "This 4-bit model has run on the CPU, which repacked it for inference only. Load it again to train."
+                )
+            layer.support_avx512bf16_for_cpu = False
+
+
+def keep_updates(model: PreTrainedModel, args: NegotiationConfig) -> None:
+    """A step moves a weight by less than 16 bits can tell. DeepSpeed applies it to an fp32 copy; nothing else does."""
+    rounded = [each for each in model.parameters() if each.requires_grad and each.element_size() < 4]
+    if args.deepspeed_plugin is not None or not rounded:
+        return
+    if trains_whole_layers(model):  # only an adapter's own layers convert between two precisions
+        say_once("The model is held in float32, since 16-bit weights would round most of each update away.")
+        rounded = [each for each in model.parameters() if each.is_floating_point() and not hasattr(each, "quant_state")]
+    for each in rounded:
+        each.data = each.data.float()
+
+
+def disable_dropout(model: PreTrainedModel) -> dict[str, float]:
+    """Also that which TRL misses, applied as a function. Returns the config's rates, which the saved model keeps."""
+    for module in model.modules():
+        _zero_rates(module)
+    return _zero_rates(model.config.get_text_config())
+
+
+def _zero_rates(holder: object) -> dict[str, float]:
+    rates = {name: rate for name, rate in vars(holder).items() if isinstance(rate, float) and _RATE.fullmatch(name)}
+    vars(holder).update(dict.fromkeys(rates, 0.0))
+    return rates

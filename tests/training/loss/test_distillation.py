@@ -10,8 +10,8 @@ from negotiation_trl.errors import InputError
 from negotiation_trl.games.price.feedback import write_feedback
 from negotiation_trl.players.local.loading import load_tokenizer
 from negotiation_trl.training.checks.settings import LOSS_TYPES
-from negotiation_trl.training.loss.distillation import divergence
-from negotiation_trl.training.loss.heads import Head, blend
+from negotiation_trl.training.loss.objective import divergence
+from negotiation_trl.training.loss.scoring import Head, blend
 
 # By the last step the initial, the averaged and the live weights all differ.
 RUN = {"max_steps": 3, "max_turns": 2, "per_device_train_batch_size": 4, "learning_rate": 1e-3}
@@ -168,7 +168,7 @@ def test_a_distribution_with_no_tail_has_a_finite_gradient(alpha):
     ("model_type", "settings"), [("granite", {}), ("gemma3_text", {"final_logit_softcapping": 2.0}), ("llama", {})]
 )
 def test_the_chunked_head_scales_logits_as_the_model_does(monkeypatch, model_type, settings):
-    monkeypatch.setattr("negotiation_trl.training.loss.heads.CHUNK", 3)
+    monkeypatch.setattr("negotiation_trl.training.loss.scoring.CHUNK", 3)
     model, ids = random_model(model_type, **settings), torch.arange(10)[None]
     expected, hidden = model(ids).logits[0].log_softmax(-1), model.base_model(ids).last_hidden_state[0]
     masks = [None] * len(hidden)

@@ -17,7 +17,7 @@ from negotiation_trl.players.local.chat import ChatFormat
 from negotiation_trl.players.local.guide import vocabulary_of
 from negotiation_trl.players.local.sampler import Draft
 from negotiation_trl.protocols import Tokens
-from negotiation_trl.training.loss import heads
+from negotiation_trl.training.loss import scoring as heads
 from negotiation_trl.training.loss.objective import Objective
 from negotiation_trl.training.loss.scoring import PlainRows, TokenTree, score
 from negotiation_trl.tree.layers import enable_tree
@@ -139,7 +139,7 @@ def test_a_teacher_that_knows_nothing_more_does_not_differ_on_the_allowed_tokens
 def test_vllm_gets_each_replys_own_grammar_and_its_log_probs_agree(make_trainer, engine, mode, monkeypatch):
     settings = {"vllm_mode": "server", "vllm_server_base_url": engine.url} if mode == "server" else {}
     if mode == "shared by ranks":
-        monkeypatch.setattr("negotiation_trl.training.weights.copies.Copies.has_own_engine", False)
+        monkeypatch.setattr("negotiation_trl.training.weights.frozen.Copies.has_own_engine", False)
     trainer = make_trainer(use_vllm=True, legal_moves=True, max_completion_length=40, opponent="scripted", **settings)
     trainer.train()
     (metrics,) = log(trainer, "metrics")

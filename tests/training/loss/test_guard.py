@@ -11,8 +11,7 @@ from models import log, relative_error
 from support import ROOT, lines
 
 from negotiation_trl.players.folders import TINY
-from negotiation_trl.training.callbacks.diagnostics import ranked_rightly
-from negotiation_trl.training.loss.guard import TeacherGuard
+from negotiation_trl.training.callbacks.diagnostics import TeacherGuard, ranked_rightly
 
 
 def guard_after(*accuracies, pairs=10**16):

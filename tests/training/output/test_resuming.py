@@ -15,7 +15,7 @@ from support import lines
 from negotiation_trl import Reply
 from negotiation_trl.errors import InputError
 from negotiation_trl.players.local.loading import load_weights
-from negotiation_trl.training.output import checkpoints
+from negotiation_trl.storage import checkpoints
 
 SAVING = {"max_steps": 3, "save_strategy": "steps", "save_steps": 1, "max_turns": 2, "per_device_train_batch_size": 4}
 pytestmark = pytest.mark.slow

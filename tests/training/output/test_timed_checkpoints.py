@@ -10,7 +10,7 @@ import torch
 from models import At, log, weights_of
 from transformers import DefaultFlowCallback, TrainerCallback
 
-from negotiation_trl.training.output import checkpoints
+from negotiation_trl.storage import checkpoints
 
 RUN = {"max_steps": 5, "max_turns": 1, "per_device_train_batch_size": 4, "opponent": "scripted"}
 

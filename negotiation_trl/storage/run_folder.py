@@ -15,9 +15,13 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
-from ...errors import InputError
-from ...storage.files import as_stored, check_folder, library_versions, mend_last_line, refuse_to_replace
-from ...storage.formats import (
+from ..errors import InputError
+from ..terminal import say_once
+from ..ui.report.page import NAME as REPORT
+from ..ui.report.page import is_report
+from . import checkpoints, ownership
+from .files import as_stored, check_folder, library_versions, mend_last_line, refuse_to_replace
+from .formats import (
     ALERTS,
     BASELINE_REWARDS,
     CHECKPOINT_SEAL,
@@ -35,10 +39,6 @@ from ...storage.formats import (
     Log,
     Record,
 )
-from ...terminal import say_once
-from ...ui.report.page import NAME as REPORT
-from ...ui.report.page import is_report
-from . import checkpoints, ownership
 
 WARM_START = "warm_start"
 _LOGS = [log.name for log in RUN_LOGS]

@@ -19,8 +19,8 @@ from ..rollout.episodes import Episode
 from ..storage.formats import Record
 from .config import NegotiationConfig, changed
 from .loss.inputs import turns_of
-from .tasks.privileged import with_privileged_context
-from .tasks.prompts import Prompt
+from .tasks.datasets import with_privileged_context
+from .tasks.general import Prompt
 from .tasks.task import Shown
 from .weights.adapters import causal_lm
 

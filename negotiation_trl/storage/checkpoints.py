@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ...storage.formats import CHECKPOINT_SEAL, Record
-from ...storage.reading import read_json
+from .formats import CHECKPOINT_SEAL, Record
 from .ownership import ARGUMENTS, CHECKPOINT, named, remove, saved_by_trl
+from .reading import read_json
 
 SEAL = CHECKPOINT_SEAL.name
 

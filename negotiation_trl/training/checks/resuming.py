@@ -14,13 +14,13 @@ from ...evaluation.settings import differences
 from ...functions import identity_of
 from ...games.own_reward import OwnReward
 from ...players.folders import weights_digest
+from ...storage.checkpoints import is_trls, read_seal
 from ...storage.files import as_stored
 from ...storage.formats import RUN, Record
 from ...storage.reading import read_json
 from ..config import NegotiationConfig
+from ..output.row_order import micro_batches_done
 from ..tasks.datasets import digest_rows
-from .checkpoints import is_trls, read_seal
-from .row_order import micro_batches_done
 
 # They fix the order of the data, what ends an episode, and what a checkpoint holds.
 SHARED = [

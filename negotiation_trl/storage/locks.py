@@ -10,11 +10,11 @@ from accelerate.utils import gather_object
 from filelock import BaseFileLock, FileLock, Timeout
 from transformers import TrainingArguments
 
-from ...errors import InputError, on_full_disk
-from ...storage.formats import RUN, STATUS, USAGE
-from ...terminal import say_once
-from ...ui.report.page import NAME as REPORT
+from ..errors import InputError, on_full_disk
+from ..terminal import say_once
+from ..ui.report.page import NAME as REPORT
 from . import ownership
+from .formats import RUN, STATUS, USAGE
 
 NAME = ".negotiation-trl.lock"
 _DRAFTS = rf"({RUN.name}|{STATUS.name}|{USAGE.name}|{REPORT}|README\.md)\.\d+\.partial"  # which a kill leaves

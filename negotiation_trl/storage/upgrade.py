@@ -1,0 +1,127 @@
+"""Reads what earlier releases stored as if this one had. No other code knows an older format or an older default."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from safetensors import safe_open
+
+from .formats import RUN, Record
+
+# Runs and their checkpoints
+
+EARLIER_SPLIT: Record = {"split_by": "position"}  # what `load_catalog` needs to split as releases up to 0.1 did
+
+
+def upgraded_seal(seal: Record, checkpoint: Path) -> Record:
+    """checkpoint.json. The first release kept the settings in run.json alone, and had no guard."""
+    run = checkpoint.resolve().parent
+    settings = seal.get("settings") or (RUN.read(run) if RUN.is_in(run) else {})
+    config = {"teacher_guard": False, **settings.get("config", {})}
+    return seal | {"settings": {"config": config, "recipe": settings.get("recipe", {})}}
+
+
+def comparable_rows(rows: Record, other: Record) -> Record:
+    """A dataset's fingerprint, as far as the other goes. Earlier releases took the digest of a sample alone."""
+    return rows if rows.get("whole_digest") and other.get("whole_digest") else rows | {"whole_digest": None}
+
+
+def trained_in_16_bits(checkpoint: Path) -> bool:
+    """The first release stepped 16-bit weights as they were. Later ones hold what they train in fp32."""
+    narrow = []
+    for path in checkpoint.glob("*model*.safetensors"):
+        with safe_open(path, "pt") as file:
+            narrow += [file.get_slice(name).get_dtype() in ("BF16", "F16") for name in file.keys()]  # noqa: SIM118
+    return 2 * sum(narrow) > len(narrow)  # an adapter's file may also hold the frozen embeddings
+
+
+def began_as_first_quick_start(run: Path) -> bool:
+    """That of the first release did not set `teacher_guard`, and every later one does."""
+    return RUN.is_in(run) and "teacher_guard" not in RUN.read(run).get("recipe", {})
+
+
+def began_with_coach(checkpoint: Path) -> bool:
+    """Where a game had no coach, an earlier release took `feedback: coach` for `strict`."""
+    config = RUN.read(checkpoint.resolve().parent).get("config", {})
+    return config.get("feedback") == "coach" and min(config["sdpo_lambda"], config["sdpo_lambda_final"]) < 1
+
+
+def warm_start_left_behind(seal: Record) -> Path:
+    """The first release did not bring a run's warm start along when it resumed into another folder."""
+    return Path(seal["identity"]["initial_model"]["name"])
+
+
+def upgraded_progress(stored: Record, pack: Callable[[list[Record], int, Record], Record]) -> Record:
+    """progress_RANK.pt. `pack` makes a micro-batch of episodes, its count of items, and log-probs by trained token."""
+    stored = dict(stored)
+    if "task" in stored:  # a run keeps the reader that it began with
+        stored["task"] = {"reader": 1, **stored["task"]}
+    if guard := stored.get("guard"):  # some have no count
+        stored["guard"] = {"pairs": 0.0 if guard["accuracy"] is None else 200, **guard}
+    if stored["format_version"] == 1:
+        stored["buffer"] = [pack(*_first_micro_batch(each)) for each in stored["buffer"]]
+    return stored
+
+
+def _first_micro_batch(stored: Record) -> tuple[list[Record], int, Record]:
+    """It had λ as its `weight`, and its tensors a column for each trained token alone."""
+    episodes, counts = [], []
+    for each in stored["episodes"]:
+        weights = [float(bool(each["informed"]))] * len(each["turns"])
+        episodes.append(each | {"trained": True, "sdpo_lambda": stored["weight"], "feedback_weights": weights})
+        counts.append(sum(logprob is not None for turn in each["turns"] for logprob in turn[2]))
+
+    def unpadded(name: str) -> list[Any]:
+        return [row[:count] for row, count in zip(stored[name], counts, strict=True)]
+
+    def split(name: str) -> list[Any]:
+        return [None] * len(counts) if stored[name] is None else stored[name].split(counts)
+
+    if stored["teacher"] is not None:
+        teachers = zip(unpadded("teacher"), split("teacher_on_support"), split("support"), strict=True)
+        episodes = [each | {"teacher": [*own, None]} for each, own in zip(episodes, teachers, strict=True)]
+    names = {"old": "old_per_token_logps", "reference": "ref_per_token_logps"}
+    logprobs = {new: unpadded(old) for old, new in names.items() if stored[old] is not None}
+    return episodes, int(stored["denominator"]), logprobs
+
+
+def unrecorded_inputs(run: Record) -> tuple[str, ...]:
+    """Of a run.json with no `inputs`. Only a recipe that names no file or code of the user's says all that it used."""
+    recipe = run.get("recipe", {})
+    own = ["dataset_name", "environment", "reward_funcs", "game_reward", "feedback_func", "warm_start_episodes"]
+    is_shipped = recipe.get("catalog", "demo") in ("demo", "amazon", "casino", "item_pools")
+    says_all = is_shipped and "model_name_or_path" in recipe and not any(map(recipe.get, own))
+    return () if says_all else ("dataset, adapter and functions",)
+
+
+# Models
+
+
+def implied_fingerprint(config: Record) -> Record:
+    """Of a model that was saved with none, from its run's config."""
+    dtype = (config.get("model_init_kwargs") or {}).get("dtype") or "float32"
+    return {"dtype": str(dtype).removeprefix("torch."), "ids": []}
+
+
+def is_unsealed_card(text: str) -> bool:
+    """A model card from before cards were sealed is known by its tag and its last line."""
+    return bool(re.fullmatch(r"---\n.*\n- negotiation-trl\n.*\nWith negotiation-trl [^\n]*\n", text, re.DOTALL))
+
+
+# Evaluations
+
+
+def upgraded_evaluation(stored: Record) -> Record:
+    """eval.json or eval.pending.json. The first releases had one reader, and knew a user's code only by its name."""
+    settings = {"reader": 1, **stored["settings"]}
+    players = {role: settings.get(role, {}) for role in ("buyer", "seller")}
+    own = [role for role, player in players.items() if "prompt" in player and "temperature" not in player]
+    own += [name for name in ("game_reward", "environment") if f"{name}_digest" in settings]
+    return {"identities": dict.fromkeys(own), "models": {}, **stored, "settings": settings}
+
+
+def implied_split(settings: Record) -> str | None:
+    """The `split_by` of an evaluation that is older than that setting, which split a catalogue by position."""
+    source = settings.get("products", {}).get("source", {})
+    return "position" if source.get("catalog") and "split_by" not in source and "name" not in settings["game"] else None
