@@ -38,11 +38,13 @@ MakeEnvironment = Callable[[Record, int], Environment]  # from a row and its gro
 MAX_CHARS = 4000
 _INSTRUCTION = "With this in mind, write your next reply."
 _SECRET_WORDS = {"KEY", "PASSWORD", "SECRET", "TOKEN"}  # in the name of an environment variable
-# How the keys of common services begin, and the fewest characters that follow.
-_KEY_SHAPES = {"sk-": 20, "hf_": 30, "api_org_": 30, "gh[oprsu]_": 36, "github_pat_": 22, "AIza": 35, "xox[abprs]-": 10}
 _KEYS = [
-    *(rf"\b{start}[\w-]{{{least},}}" for start, least in _KEY_SHAPES.items()),
-    r"\bA[KS]IA[A-Z\d]{16}\b",
+    r"\bsk-[\w-]{20,}",  # OpenAI, Anthropic
+    r"\b(?:hf|api_org|gh[oprsu])_[^\W_]{30,}",  # Hugging Face, GitHub
+    r"\bgithub_pat_\w{22,}",
+    r"\bAIza[\w-]{35}",  # Google
+    r"\bA[KS]IA[A-Z\d]{16}\b",  # AWS
+    r"\bxox[abprs]-[\w-]{10,}",  # Slack
     r"-{5}BEGIN[A-Z ]+PRIVATE KEY-{5}.*?(?:END[A-Z ]+PRIVATE KEY-{5}|\Z)",
 ]
 

@@ -14,6 +14,7 @@ from ..rollout.episodes import in_batches
 from ..storage.evaluations import EvalFolder
 from ..storage.files import library_versions, mend_last_line
 from ..storage.formats import EVALUATION, Record
+from ..storage.upgrade import implied_split
 from .baselines import play_baselines
 from .intervals import Tally, intervals
 from .match import Match, describe_scenarios
@@ -46,9 +47,7 @@ def begun_with(folder: EvalFolder, overwrite: bool) -> tuple[int, str | None]:
     """An evaluation that is carried on keeps its reader and, if it is older than `split_by`, its split."""
     if overwrite or not (settings := folder.earlier().get("settings")):
         return READER, None
-    source = settings.get("products", {}).get("source", {})
-    is_older = source.get("catalog") and "split_by" not in source and "name" not in settings["game"]
-    return settings["reader"], "position" if is_older else None
+    return settings["reader"], implied_split(settings)
 
 
 def carry_out(match: Match, folder: EvalFolder, about: Record, batch_size: int, overwrite: bool) -> Record:
@@ -84,14 +83,14 @@ def _played_so_far(folder: EvalFolder, earlier: Record, about: Record, match: Ma
     """Refuses a folder that holds anything but this evaluation, or one of its first scenarios."""
     settings, count = about["settings"], earlier["settings"].get("products", {}).get("count")
     as_limited = settings | {"products": settings["products"] | describe_scenarios(match.scenarios[:count])}
-    models = earlier.get("models") or {}
+    models = earlier["models"]
     changed = (f"the {at}'s model or its base has changed" for at in models if models[at] != about["models"][at])
     if difference := next(chain(differences(earlier["settings"], as_limited), changed), None):
         raise InputError(
             f"{folder.path} holds another evaluation ({difference}). Choose another folder, or pass --overwrite."
         )
     for name, identity in about["identities"].items():
-        if (then := earlier.get("identities", {}).get(name)) != identity or identity is None:
+        if (then := earlier["identities"].get(name)) != identity or identity is None:
             cause = "is another, or has changed" if then and identity else "cannot be told to be the same"
             raise InputError(
                 f"{folder.path} holds an evaluation whose `{name}` {cause}. Choose another folder, or pass "

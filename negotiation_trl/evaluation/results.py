@@ -13,10 +13,11 @@ from ..games.rules import OTHER, READER
 from ..protocols import derive_seed
 from ..storage.formats import EPISODES, STATUS, Record
 from ..storage.logs import Group, by_evaluation
+from ..storage.upgrade import upgraded_evaluation
 from ..terminal import progress
 from .intervals import Tally
 from .metrics import Measured, Played, measured, read_measured
-from .settings import ROW, Origin, differences, identities_of, scored_role, unit_of
+from .settings import ROW, Origin, differences, scored_role, unit_of
 
 GAIN = "reward/gain"
 _OWN_WEIGHTS = re.compile(r"\b(initial|snapshot)\b")  # among a run's opponents
@@ -87,11 +88,12 @@ def reward_against(opponent: str) -> str:
 
 def read_evaluation(path: Path, name: str, stored: Record) -> Folder:
     """`stored` is its eval.json."""
+    stored = upgraded_evaluation(stored)
     settings, suite = stored["settings"], list(stored.get("by_opponent", ()))
     tally = tally_of(path, stored)
     shared = ("game", "products", OTHER[scored_role(settings)], "game_reward_digest", "environment_digest")
     conditions = {key: settings.get(key) for key in shared}
-    met = {name: each for name, each in identities_of(stored).items() if name != scored_role(settings)}
+    met = {name: each for name, each in stored["identities"].items() if name != scored_role(settings)}
     result = Result(
         tally,
         stored["unscored"],
@@ -99,7 +101,7 @@ def read_evaluation(path: Path, name: str, stored: Record) -> Folder:
         conditions,
         opponents=suite,
         identities=met,
-        reader=settings.get("reader", 1),
+        reader=settings["reader"],
     )
     return Folder(name, Origin.of_evaluation(path, stored), {None: result})
 

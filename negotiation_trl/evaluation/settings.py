@@ -8,8 +8,8 @@ from pathlib import Path
 from ..games.registry import make_game
 from ..games.rules import OTHER, Role
 from ..players.folders import weights_digest
-from ..players.runs import SHIPPED_CATALOGS
 from ..storage.formats import RUN, Record
+from ..storage.upgrade import unrecorded_inputs, upgraded_evaluation
 
 ROW = "row"  # what a user's environment is played on
 _SEEDS = ("seed", "data_seed")
@@ -21,7 +21,6 @@ _BOOKKEEPING = re.compile(
 # Where a thing lies and how it is reached change no result. A name counts only where no digest stands in for it.
 _INCIDENTAL = {"source", "device", "concurrency", "timeout", "api_key_env"}
 _INCIDENTAL |= {"outage_timeout", "max_requests", "max_total_tokens"}
-_OWN_INPUTS = ["dataset_name", "environment", "reward_funcs", "game_reward", "feedback_func", "warm_start_episodes"]
 
 
 def differences(old: object, new: object, place: str = "") -> Iterator[str]:
@@ -54,14 +53,15 @@ class Origin:
         settings |= {key: value for key, value in given.items() if not (key in _SEEDS or _BOOKKEEPING.fullmatch(key))}
         settings |= {"adapter": inputs.pop("adapter", None), "prompt": run.get("prompts")}
         digests = _as_digests(inputs)
-        unidentified = _unknown(digests) if "inputs" in run else _unrecorded_inputs(run)
+        unidentified = _unknown(digests) if "inputs" in run else unrecorded_inputs(run)
         return cls({"training": _flat(settings | digests)}, tuple(given.get(key) for key in _SEEDS), None, unidentified)
 
     @classmethod
     def of_evaluation(cls, folder: Path, stored: Record) -> "Origin":
         """From eval.json. A model whose run can still be found, and is identified, stands for that run's recipe."""
+        stored = upgraded_evaluation(stored)
         role, seed = scored_role(stored["settings"]), stored["settings"].get("seed")
-        digests = _as_digests(identities_of(stored))
+        digests = _as_digests(stored["identities"])
         settings = {key: value for key, value in stored["settings"].items() if key != "seed"} | digests
         model = _find_model(settings[role], folder)
         run = _run_of(model) if model else None
@@ -80,15 +80,6 @@ class Origin:
         return self.training_seed, self.evaluation_seed
 
 
-def identities_of(stored: Record) -> Record:
-    """From eval.json, those of the user's own players and functions. The first releases knew them only by name."""
-    if "identities" in stored:
-        return dict(stored["identities"])
-    settings = stored["settings"]
-    own = [role for role in OTHER if "prompt" in settings[role] and "temperature" not in settings[role]]
-    return dict.fromkeys([*own, *(name for name in ("game_reward", "environment") if f"{name}_digest" in settings)])
-
-
 def _as_digests(identities: Record) -> Record:
     """Each under a name that ends in `digest`."""
     found = _leaves(identities)
@@ -97,13 +88,6 @@ def _as_digests(identities: Record) -> Record:
 
 def _unknown(digests: Record) -> tuple[str, ...]:
     return tuple(f"`{name.removesuffix('.digest')}`" for name, value in digests.items() if value is None)
-
-
-def _unrecorded_inputs(run: Record) -> tuple[str, ...]:
-    """Of a run of the first releases. Only a recipe that names no file or code of the user's says all that it used."""
-    recipe = run.get("recipe", {})
-    names_its_own = recipe.get("catalog", "demo") not in SHIPPED_CATALOGS or any(map(recipe.get, _OWN_INPUTS))
-    return ("dataset, adapter and functions",) if names_its_own or "model_name_or_path" not in recipe else ()
 
 
 def scored_role(settings: Record) -> Role:

@@ -8,6 +8,7 @@ from ..errors import InputError
 from .files import check_folder, refuse_to_replace, write_text
 from .formats import BASELINE_REWARDS, EPISODES, EVALUATION, PENDING_EVALUATION, RUN, Document, Format, Record
 from .reading import read_json_lines
+from .upgrade import upgraded_evaluation
 
 
 class EvalFolder:
@@ -74,8 +75,7 @@ class EvalFolder:
             raise InputError(
                 f"{self.path / document.name} has no `settings`, so `negotiation-trl eval` did not write it."
             )
-        stored["settings"].setdefault("reader", 1)
-        return stored
+        return upgraded_evaluation(stored)
 
     def _stored(self) -> Document | None:
         return next((each for each in (PENDING_EVALUATION, EVALUATION) if each.is_in(self.path)), None)

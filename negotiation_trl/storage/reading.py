@@ -14,7 +14,7 @@ from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from ..errors import InputError, located
-from ..terminal import say_once
+from ..terminal import listing, say_once
 
 if TYPE_CHECKING:
     from datasets import Dataset, IterableDataset
@@ -24,6 +24,7 @@ YAML_MEGABYTES, JSON_MEGABYTES, LOG_MEGABYTES = 1, 1000, 4000
 _LONGEST_LINE = 100 * MEGABYTE  # that is read by itself
 MOST_YAML_VALUES = 100_000  # with its aliases spelled out
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_NO_DATA = ("", ".md", ".rst")
 # What YAML 1.2 takes for text, though people, and the YAML 1.1 that TRL reads, do not mean it so.
 _NOT_TEXT = {"bool": re.compile("yes|no|on|off", re.I), "float": re.compile(r"[-+]?\.\d+[eE]\d+")}
 
@@ -41,6 +42,15 @@ def opened(path: Path, megabytes: int) -> Iterator[BinaryIO]:
 def check_size(path: Path, size: int, megabytes: int) -> None:
     if size > megabytes * MEGABYTE:
         raise InputError(f"{path} is over the limit of {megabytes} MB for its kind. Check the path, or cut it down.")
+
+
+def files_in(folder: Path, suffixes: Container[str]) -> list[Path]:
+    """Those of these kinds, by name. A notice names the others, unless they are hidden or documentation."""
+    found = [each for each in sorted(folder.glob("[!.~]*")) if each.is_dir() or each.suffix.lower() not in _NO_DATA]
+    files = [each for each in found if each.is_file() and each.suffix.lower() in suffixes]
+    if files and (others := {*found} - {*files}):
+        say_once(f"In {folder}, these are not read: {listing(each.name for each in sorted(others))}.")
+    return files
 
 
 def read_text(path: Path, megabytes: int) -> str:

@@ -179,7 +179,7 @@ def test_an_action_that_reached_nobody_is_sent_once_the_server_is_back(service):
 def test_a_server_that_stays_full_stops_the_run(service):
     service.capacity = 0
     with pytest.raises(InputError, match="stayed full"):
-        play_against(HttpClient(service.url, timeout=0.25), "{}")
+        play_against(HttpClient(service.url, outage_timeout=0.25), "{}")
 
 
 @pytest.mark.parametrize("url", ["localhost:8000", "ftp://localhost", "http://me:secret@localhost"])

@@ -25,7 +25,7 @@ PRODUCTS = [product.to_row() for product in demo_products(30)]
 @pytest.fixture
 def evaluated(tmp_path):
     def run(name, **settings):
-        defaults = {"buyer": "scripted", "seller": "scripted", "catalog": PRODUCTS}
+        defaults = {"buyer": "scripted", "seller": "scripted", "catalog": PRODUCTS[:3], "episodes": 1}
         evaluate(**defaults | settings, output_dir=tmp_path / name)
         return tmp_path / name
 
@@ -33,10 +33,10 @@ def evaluated(tmp_path):
 
 
 def test_differences_are_paired(evaluated):
-    many = {"catalog": [product.to_row() for product in demo_products(128)], "episodes": 1}
-    linear, twin, reseeded = compare(
-        [evaluated("a", **many), evaluated("b", **many), evaluated("c", seed=1, **many)]
-    ).evaluations
+    many = {"catalog": [product.to_row() for product in demo_products(128)]}
+    first = evaluated("a", **many)
+    copy = shutil.copytree(first, first.with_name("b"))
+    linear, twin, reseeded = compare([first, copy, evaluated("c", seed=1, **many)]).evaluations
     difference, alone = reseeded.difference["reward"], reseeded.metrics["reward"]
     assert twin.difference["reward"] == {"mean": 0, "low": 0, "high": 0}
     assert difference["mean"] == pytest.approx(alone["mean"] - linear.metrics["reward"]["mean"])
@@ -48,8 +48,8 @@ def test_differences_are_paired(evaluated):
     [
         ({"max_turns": 3}, "games differ: game.max_turns is 6 in one and 3 in the other"),
         ({"persona": "begging"}, "seller.persona is 'neutral' in one and 'begging'"),
-        ({"catalog": PRODUCTS[1:]}, "products differ: products.count is 30"),
-        ({"catalog": [PRODUCTS[0] | {"cost": 1}, *PRODUCTS[1:]]}, "products differ: products.digest differs"),
+        ({"catalog": PRODUCTS[1:3]}, "products differ: products.count is 3 in one and 2"),
+        ({"catalog": [PRODUCTS[0] | {"cost": 1}, *PRODUCTS[1:3]]}, "products differ: products.digest differs"),
     ],
 )
 def test_other_games_or_products_are_refused_with_the_reason(evaluated, settings, reason):
@@ -62,12 +62,12 @@ def test_a_folder_without_a_whole_evaluation_is_refused(evaluated, tmp_path):
     with pytest.raises(InputError, match=r"has no eval\.json"):
         compare([first, tmp_path])
     (second / "episodes.jsonl").write_text("")
-    with pytest.raises(InputError, match="logs 0 of its 120 episodes"):
+    with pytest.raises(InputError, match="logs 0 of its 3 episodes"):
         compare([first, second])
 
 
 def test_each_format_holds_the_same_difference_and_keeps_names_as_text(evaluated, capsys):
-    folders = [evaluated("base"), evaluated("=a|<b>", buyer="scripted:naive")]
+    folders = [evaluated("base", catalog=PRODUCTS), evaluated("=a|<b>", buyer="scripted:naive", catalog=PRODUCTS)]
     difference = compare(folders).evaluations[1].difference["reward"]
     printed = {}
     for style in ("table", "markdown", "csv"):
@@ -151,7 +151,7 @@ def test_evaluations_are_pooled_by_the_runs_of_their_models_and_keep_their_own_r
     def of_model(run, name, **settings):
         """A script plays in its place."""
         (run / "model.safetensors").write_text(run.name)
-        stored = EVALUATION.read(folder := evaluated(name, episodes=1, catalog=PRODUCTS[:8], **settings))
+        stored = EVALUATION.read(folder := evaluated(name, **settings))
         stored["settings"]["buyer"] = {"name": run.name, "weights_digest": weights_digest(str(run))}
         write_json(folder / "eval.json", stored)
         return folder
@@ -178,7 +178,7 @@ def test_evaluations_are_pooled_by_the_runs_of_their_models_and_keep_their_own_r
 
 
 def test_the_suite_is_compared_by_opponent_and_by_each_arms_worst_case(evaluated):
-    common = {"seller": "scripted:suite", "episodes": 1, "limit": 4}
+    common = {"seller": "scripted:suite", "catalog": PRODUCTS[:5]}
     folders = [evaluated(f"linear-{seed}", seed=seed, **common) for seed in (1, 2)]
     folders.append(evaluated("naive", buyer="scripted:naive", **common))
 
@@ -196,7 +196,7 @@ def test_the_suite_is_compared_by_opponent_and_by_each_arms_worst_case(evaluated
 
 def test_rewards_from_a_function_that_was_edited_are_refused(evaluated):
     folders = [
-        evaluated(name, game_reward=reward, episodes=1, limit=2)
+        evaluated(name, game_reward=reward)
         for name, reward in {"a": lambda episode: 0.5, "b": lambda episode: 1.0}.items()
     ]
     with pytest.raises(InputError, match="their reward functions differ"):

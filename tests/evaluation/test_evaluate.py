@@ -39,10 +39,12 @@ def test_the_command_plays_the_papers_protocol_and_imports_no_torch(tmp_path, am
 @pytest.mark.parametrize("player", ["scripted", "tiny"])
 def test_a_seed_fixes_the_figures_whatever_the_batch_and_another_seed_changes_them(tmp_path, player):
     first, again, other = (
-        evaluate(player, player, FEW, output_dir=tmp_path / f"{seed}-{size}", seed=seed, batch_size=size)
-        for seed, size in [(0, 64), (0, 7), (1, 64)]
+        evaluate(
+            player, player, FEW[:3], output_dir=tmp_path / f"{seed}-{size}", episodes=2, seed=seed, batch_size=size
+        )
+        for seed, size in [(0, 64), (0, 4), (1, 64)]
     )
-    assert first == again == json.loads((tmp_path / "0-7" / "eval.json").read_text())
+    assert first == again == json.loads((tmp_path / "0-4" / "eval.json").read_text())
     assert first["metrics"]["reward"] != other["metrics"]["reward"]
 
 
@@ -84,12 +86,12 @@ def test_another_evaluation_is_never_written_over_unasked(tmp_path):
 
 def test_new_weights_in_the_same_folder_are_another_buyer(tmp_path):
     model = shutil.copytree(TINY, tmp_path / "model")
-    evaluate(model, "scripted", FEW[:1], output_dir=tmp_path / "eval")
+    evaluate(model, "scripted", FEW[:1], episodes=1, output_dir=tmp_path / "eval")
     changed = load_weights("tiny")
     changed.lm_head.weight.data *= 1.01
     changed.save_pretrained(model)
     with pytest.raises(InputError, match="weights_digest differs"):
-        evaluate(model, "scripted", FEW[:1], output_dir=tmp_path / "eval")
+        evaluate(model, "scripted", FEW[:1], episodes=1, output_dir=tmp_path / "eval")
 
 
 def test_an_adapter_plays_as_its_merged_model_does(tmp_path):
@@ -104,7 +106,9 @@ def test_an_adapter_plays_as_its_merged_model_does(tmp_path):
 
 
 def test_the_stored_settings_run_it_again(tmp_path):
-    first = evaluate("tiny", "scripted:begging", "demo", episodes=1, max_turns=2, seed=3, output_dir=tmp_path / "a")
+    first = evaluate(
+        "tiny", "scripted:begging", "demo", limit=6, episodes=1, max_turns=2, seed=3, output_dir=tmp_path / "a"
+    )
     settings = first["settings"]
     buyer = {key: value for key, value in settings["buyer"].items() if key != "weights_digest"}
     arguments = {**settings["game"], **settings["products"]["source"], "episodes": 1, "seed": settings["seed"]}

@@ -56,12 +56,12 @@ def test_a_verdict_that_makes_no_sense_is_left_to_the_referee(damage):
 @pytest.fixture
 def folders(tmp_path):
     for name in "ab":
-        evaluate("scripted", "scripted", "demo", output_dir=tmp_path / name, limit=50, episodes=1)
+        evaluate("scripted", "scripted", "demo", output_dir=tmp_path / name, limit=16, episodes=1)
     return [tmp_path / name for name in "ab"]
 
 
 def test_compare_referees_no_reply_and_holds_no_log(folders, monkeypatch):
-    padded = [json.dumps(each | {"note": "x" * 200_000}) + "\n" for each in lines(folders[1] / "episodes.jsonl")]
+    padded = [json.dumps(each | {"note": "x" * 600_000}) + "\n" for each in lines(folders[1] / "episodes.jsonl")]
     (folders[1] / "episodes.jsonl").write_text("".join(padded))
     monkeypatch.delattr(Exchange, "submit")
     tracemalloc.start()

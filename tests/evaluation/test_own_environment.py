@@ -68,14 +68,15 @@ def test_it_plays_only_what_is_missing_and_can_be_compared(tmp_path, capsys):
 def test_the_log_holds_no_secret(tmp_path, monkeypatch):
     monkeypatch.setenv("SHOP_PASSWORD", "open (sesame)")
     monkeypatch.setenv("MONKEY", "capuchin")
+    harmless = "capuchin hf_hub_download_with_a_retry_and_a_cache"
     keys = ["open (sesame)", "hf_" + "a" * 34, "sk-proj-" + "b" * 40, "AKIA" + "C" * 16]
 
     class Shell(Doubling):
         def step(self, reply):
-            return Step(f"capuchin {' '.join(keys)}", done=True, feedback=keys[0])
+            return Step(f"{harmless} {' '.join(keys)}", done=True, feedback=keys[0])
 
     evaluate(Squaring(), environment=Shell, catalog=ROWS[:1], output_dir=tmp_path, episodes=1)
-    assert lines(tmp_path / "episodes.jsonl")[0]["messages"][-1]["content"] == "capuchin" + " <REDACTED>" * 4
+    assert lines(tmp_path / "episodes.jsonl")[0]["messages"][-1]["content"] == harmless + " <REDACTED>" * 4
     assert not any(key in path.read_text() for key in keys for path in tmp_path.iterdir())
 
 

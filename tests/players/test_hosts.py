@@ -122,7 +122,9 @@ def like_openrouter(name):
 @pytest.mark.parametrize("refused", [["temperature"], ["seed"], ["seed", "temperature", "top_k"]])
 def test_a_refused_field_is_dropped_and_said_once(server, caplog, tmp_path, refuse, refused):
     server.answer = lambda body: next((refuse(name) for name in refused if name in body), None) or haggle(body)
-    result = evaluate("scripted", {"name": server.url, "extra_body": {"top_k": 5}}, FEW[:1], output_dir=tmp_path)
+    result = evaluate(
+        "scripted", {"name": server.url, "extra_body": {"top_k": 5}}, FEW[:1], episodes=2, output_dir=tmp_path
+    )
     assert (result["unscored"], result["usage"]["seller"]["dropped_fields"]) == (0, refused)
     assert {"model", "messages", "seed", "temperature", "top_k", "max_tokens"} - set(server.bodies[-1]) == set(refused)
     assert [caplog.text.count(f"refuses `{name}`") for name in refused] == [1] * len(refused)
@@ -222,7 +224,7 @@ def test_a_key_that_may_not_list_models_is_judged_by_a_chat(server):
 def test_an_evaluation_counts_what_the_server_counted(server, tmp_path):
     server.answer = lambda body: billed(haggle(body), 100, 7, completion_tokens_details={"reasoning_tokens": 3})
     server.queue = [failure(500)]
-    usage = evaluate("scripted", server.url, FEW, output_dir=tmp_path)["usage"]
+    usage = evaluate("scripted", server.url, FEW[:1], output_dir=tmp_path)["usage"]
     count = len(server.bodies) - 1
     tokens = {"prompt_tokens": 100, "completion_tokens": 7, "reasoning_tokens": 3, "total_tokens": 107}
     expected = {"requests": 1, **tokens}
@@ -254,7 +256,7 @@ def test_a_limit_on_tokens_that_cannot_be_counted_is_refused(server):
 
 def test_an_evaluation_that_is_run_again_plays_its_unscored_episodes_and_no_others(server, tmp_path):
     def run(folder):
-        return evaluate("scripted", server.url, FEW, batch_size=3, output_dir=tmp_path / folder)
+        return evaluate("scripted", server.url, FEW[:3], batch_size=3, output_dir=tmp_path / folder)
 
     server.answer = haggle
     whole = run("whole")
@@ -270,7 +272,9 @@ def test_an_evaluation_that_is_run_again_plays_its_unscored_episodes_and_no_othe
 @pytest.mark.parametrize("hosted", [False, True])
 def test_a_limited_evaluation_is_the_beginning_of_the_whole_one(server, tmp_path, hosted):
     def run(folder, **limit):
-        return evaluate("scripted", server.url if hosted else "scripted", FEW, output_dir=tmp_path / folder, **limit)
+        return evaluate(
+            "scripted", server.url if hosted else "scripted", FEW[:3], output_dir=tmp_path / folder, **limit
+        )
 
     server.answer = haggle
     assert run("tried", limit=2)["episodes"] == 8

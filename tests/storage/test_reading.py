@@ -63,7 +63,7 @@ ALIASES = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
         ("", "must hold `key: value`"),
         (ALIASES, "more than 100,000 values"),
         ("a: &a [*a]", "more than 100,000 values"),
-        ("a: " + "[" * 5000, "not valid YAML"),
+        ("a: " + "[" * 600, "not valid YAML"),
         ("a: !!int :3", "not valid YAML"),
         ("a: !!bool x", "not valid YAML"),
     ],

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ....errors import InputError, check_keys, located
 from ....protocols import derive_seed
-from ....storage.reading import JSON_MEGABYTES, read_as_typed, read_text
+from ....storage.reading import JSON_MEGABYTES, files_in, read_as_typed, read_text
 from ....terminal import say_once
 from ...splits import Reading, short_hash
 from . import corpora
@@ -65,16 +65,10 @@ def _numbered(name: object, rows: Iterable[object]) -> Iterator[Placed]:
 
 
 def _files(path: Path) -> list[Path]:
-    found = (
-        [each for each in sorted(path.glob("[!.~]*")) if each.suffix.lower() not in ("", ".md")]
-        if path.is_dir()
-        else [path]
-    )
-    files = [each for each in found if each.is_file() and each.suffix.lower() in _SUFFIXES]
+    is_one = path.is_file() and path.suffix.lower() in _SUFFIXES
+    files = [path] if is_one else files_in(path, _SUFFIXES)
     if not files:
         raise InputError(f"There are no scenarios at {path}. For `game: multi_issue`, pass {_SOURCES}.")
-    if others := [each.name for each in found if each not in files]:
-        say_once(f"In {path}, these are not read: {', '.join(others)}.")
     return files
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from ....errors import InputError, check_keys, located
 from ....storage.reading import parse_json
+from ....terminal import listing
 from . import amazon
 from .prices import currency_of
 
@@ -120,11 +121,6 @@ class Columns:
         currency = unit and currency_of(unit[2])
         bare = self._by_key.get(_key(unit[1]), []) if unit and currency else []
         return self._by_key.get(_key(name), bare), currency
-
-
-def listing(names: Iterable[str]) -> str:
-    shown = [repr(name[:40]) for name in names if name]
-    return ", ".join(shown[:20]) + (f" and {len(shown) - 20} more" if len(shown) > 20 else "")
 
 
 def _name(cell: object) -> str:

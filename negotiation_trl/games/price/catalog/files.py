@@ -12,9 +12,9 @@ from typing import Any, BinaryIO
 from zipfile import ZipFile
 
 from ....errors import InputError, located
-from ....storage.reading import check_size, json_values, opened, read_text
-from ....terminal import say_once
-from .columns import NEEDED, Columns, listing
+from ....storage.reading import check_size, files_in, json_values, opened, read_text
+from ....terminal import listing, say_once
+from .columns import NEEDED, Columns
 from .prices import Formatted, currency_of
 from .product import MOST_DESCRIPTION_CHARS
 from .rows import IS_A_TOTAL
@@ -22,7 +22,6 @@ from .sheets import HEADER_ROWS, Cells, Sheet, best_header, check_rows, from_arr
 
 MEGABYTES = 500
 _DELIMITERS = ",;\t|"
-_NO_DATA = ("", ".md", ".rst")
 MOST_CELLS = 50_000_000
 _OF_SHOWN_ROWS = re.compile(r"=\+?(?:ROUND\(|_xlfn\.)?(?:SUBTOTAL|AGGREGATE)\(", re.I)
 
@@ -34,11 +33,8 @@ def catalog_files(path: Path) -> list[Path]:
         if path.suffix.lower() not in [*_READERS, ".txt"]:
             raise InputError(f"{path} is of no known kind. Save it as one of {', '.join(_READERS)}.")
         return [path]
-    found = [each for each in sorted(path.glob("[!.~]*")) if each.is_dir() or each.suffix.lower() not in _NO_DATA]
-    if not (files := [each for each in found if each.suffix.lower() in _READERS]):
+    if not (files := files_in(path, _READERS)):
         raise InputError(f"{path} holds no catalogue. The names of its files must end in {', '.join(_READERS)}.")
-    if others := sorted({*found} - {*files}):
-        say_once(f"In {path}, these are not read: {listing(each.name for each in others)}.")
     return files
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from ....errors import InputError, check_choice, located
-from ....terminal import say_once
+from ....terminal import listing, say_once
 from ...splits import Reading, short_hash, variant_of
 from . import amazon
-from .columns import PRICES, Columns, listing
+from .columns import PRICES, Columns
 from .demo import demo_products
 from .files import catalog_files, read_sheets
 from .prices import PriceReader, decimal_marks

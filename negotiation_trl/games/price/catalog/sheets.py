@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from ....errors import InputError, located
 from ....storage.formats import Record
-from ....terminal import say_once
-from .columns import Columns, Header, listing
+from ....terminal import listing, say_once
+from .columns import Columns, Header
 
 MOST_ROWS = 2_000_000  # empty ones too
 HEADER_ROWS = 100  # among which the header must be

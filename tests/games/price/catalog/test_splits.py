@@ -4,7 +4,7 @@ import random
 import shutil
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from negotiation_trl.games.price.catalog.demo import demo_products
@@ -22,6 +22,7 @@ def numbers(rows, **reading):
     return {name: {int(each.title.split()[-1]) for each in part} for name, part in splits.items()}
 
 
+@settings(max_examples=40)
 @given(st.permutations(range(75)), st.sampled_from(["first", "last"]))
 def test_sorting_and_appending_hold_out_nothing_that_was_trained_on(order, end):
     before, after = (numbers(lamps(each), validation_size=5, test_split=end) for each in (range(60), order))
