@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from negotiation_trl import evaluate
-from negotiation_trl.games.multi_issue.scenarios.rows import MOST_CHOICES, MOST_ISSUES
+from negotiation_trl.games.multi_issue.rows import MOST_CHOICES, MOST_ISSUES
 from negotiation_trl.storage.formats import EPISODES, EVALUATION
 from negotiation_trl.terminal import markdown_table
 

@@ -15,11 +15,11 @@ from transformers import PrinterCallback, TrainerCallback, TrainerControl, Train
 
 from negotiation_trl import NegotiationConfig, NegotiationTrainer
 from negotiation_trl.games.coach import Review
-from negotiation_trl.games.price.coaching.coach import PriceCoach
-from negotiation_trl.games.price.coaching.hints import choices
-from negotiation_trl.games.price.coaching.turns import buyers_moves
+from negotiation_trl.games.price.coach import PriceCoach
+from negotiation_trl.games.price.coach import choices
+from negotiation_trl.games.price.coach import buyers_moves
 from negotiation_trl.games.price.referee import Negotiation
-from negotiation_trl.games.price.scripts.buyers import LinearBuyer
+from negotiation_trl.games.price.scripts import LinearBuyer
 from negotiation_trl.protocols import Player
 from negotiation_trl.rollout.episodes import Episode
 from negotiation_trl.storage.formats import Record

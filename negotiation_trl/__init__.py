@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from .environments.clients import HttpClient, OpenEnvClient
     from .environments.service import json_action
     from .games.catalogs import load_catalog
+    from .games.game import Game
+    from .games.moves import Action, Form
+    from .games.state import State, View
     from .run.evaluate import evaluate
     from .training.config import NegotiationConfig
     from .training.trainer import NegotiationTrainer
@@ -20,7 +23,10 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
+    "Action",
     "Environment",
+    "Form",
+    "Game",
     "HttpClient",
     "Message",
     "NegotiationConfig",
@@ -30,8 +36,10 @@ __all__ = [
     "Player",
     "Reply",
     "Request",
+    "State",
     "Step",
     "Unavailable",
+    "View",
     "evaluate",
     "json_action",
     "load_catalog",
@@ -39,6 +47,9 @@ __all__ = [
 
 # Imported on first use, so that commands which need no torch start at once.
 _HOMES = {
+    **dict.fromkeys(["Action", "Form"], ".games.moves"),
+    **dict.fromkeys(["State", "View"], ".games.state"),
+    "Game": ".games.game",
     "HttpClient": ".environments.clients",
     "NegotiationConfig": ".training.config",
     "NegotiationTrainer": ".training.trainer",

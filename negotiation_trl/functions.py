@@ -22,16 +22,19 @@ _OF_PYTHON = re.compile(r"__\w+__$|_abc_impl$")
 _READS_OUTSIDE = re.compile(r"open|read_\w+|load(_\w+|txt)?|from_pretrained|environ|getenv|input")
 
 
-def find_function(path: object) -> Callable[..., Any]:
+def find_object(path: object) -> object:
     """By its dotted path. Modules are looked for in the working directory first."""
     if not isinstance(path, str) or not re.fullmatch(r"\w+([.:]\w+)+", path):
         raise InputError(f"{path!r} is no dotted path. For `brevity` in ./rewards.py, write rewards.brevity.")
     _look_here_first()
     try:
-        found = pkgutil.resolve_name(path)
+        return pkgutil.resolve_name(path)
     except (ImportError, AttributeError, SyntaxError, ValueError) as error:
         raise InputError(f"cannot import {path} from {os.getcwd()} ({error}). Check the path.") from None
-    if not callable(found):
+
+
+def find_function(path: object) -> Callable[..., Any]:
+    if not callable(found := find_object(path)):
         raise InputError(f"{path} is a {type(found).__name__}. Name a function or a class.")
     return found
 

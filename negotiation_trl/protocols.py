@@ -2,7 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Awaitable, Mapping, Sequence
+import re
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -11,6 +12,8 @@ from .errors import InputError, check_choice
 Row = Mapping[str, Any]  # of a dataset
 ROUNDING = 4 * 2.0**-23  # rewards pass through fp32, so closer ones than this share of their size are equal
 LARGEST_REWARD = 3.4e38  # for the same reason
+MOST_REPLY_CHARS = 4_000_000  # a longer reply is unreadable
+_THINK_TAG = re.compile(r"(</?think>)", re.IGNORECASE | re.ASCII)
 _ONLY_TEXT = "a message needs a `role`, and text as its `content`. Images are not supported."
 
 
@@ -38,7 +41,7 @@ def completion_ids(turns: Sequence[Tokens]) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class Message:
-    """One message of a conversation.
+    """One message of a conversation. It can be read as a dict too, as in `message["content"]`.
 
     Args:
         role: Who wrote it, in the words of chat templates.
@@ -51,6 +54,25 @@ class Message:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "content", well_formed(self.content))
+
+    def __getitem__(self, key: str) -> Any:
+        return self.as_dict()[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.as_dict())
+
+    def keys(self) -> list[str]:
+        """As a dict's, so that `dict(message)` works."""
+        return list(self)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """As a dict's.
+
+        Args:
+            key: "role" or "content".
+            default: For a key that it lacks.
+        """
+        return self.as_dict().get(key, default)
 
     def as_dict(self) -> dict[str, Any]:
         """The message as chat templates and OpenAI-compatible servers take it."""
@@ -339,6 +361,22 @@ def well_formed(value: Any) -> Any:
     if isinstance(value, dict):
         return {well_formed(key): well_formed(each) for key, each in value.items()}
     return [well_formed(each) for each in value] if isinstance(value, list) else value
+
+
+def strip_thinking(text: str) -> str:
+    """Of a reply, in which a local model's own markers have become `<think>` tags."""
+    kept: list[str] = []
+    thinking = False
+    for piece in _THINK_TAG.split(text):
+        if piece.lower() == "<think>":
+            thinking = True
+        elif piece.lower() == "</think>":
+            if not thinking:  # the chat template opened it, so all so far was thought
+                kept.clear()
+            thinking = False
+        elif not thinking:
+            kept.append(piece)
+    return "".join(kept)
 
 
 def is_better(reward: float, other: float) -> bool:

@@ -15,7 +15,7 @@ from support import ROOT, lines
 
 import negotiation_trl
 from negotiation_trl import cli
-from negotiation_trl.games.price.referee import View
+from negotiation_trl.games.price.moves import View
 from negotiation_trl.players.folders import TINY
 from negotiation_trl.run.recipe import RecipeConfig
 from negotiation_trl.ui.negotiator import Answer

@@ -15,10 +15,10 @@ from build_tiny import BATCH, SPECIAL, for_chat, llama_config, pretrain
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
 
-from negotiation_trl.games.game import Lesson
+from negotiation_trl.games.lessons import Lesson
 from negotiation_trl.games.multi_issue.game import MultiIssueGame
-from negotiation_trl.games.multi_issue.prompts import IssuePrompts
-from negotiation_trl.games.multi_issue.scripts.lessons import hint_lesson
+from negotiation_trl.games.multi_issue.game import IssuePrompts
+from negotiation_trl.games.multi_issue.lessons import hint_lesson
 from negotiation_trl.games.rules import OTHER, Rules
 from negotiation_trl.games.splits import Reading
 from negotiation_trl.players.folders import ModelRecord, write_record

@@ -8,14 +8,13 @@ from pathlib import Path
 
 from .. import __version__
 from ..games.prompts import PERSONAS
-from ..games.registry import GAMES
 from ..players.runs import NONE
 from ..terminal import exit_on_input_error
 from . import commands
 
 _SPLITS = ["train", "validation", "test"]
-_GAME_HELP = "price: one price; multi_issue: a deal over several issues"
-_SPEC_HELP = "scripted[:NAME], tiny, a model's name or folder, URL[#MODEL], or a JSON mapping"
+_GAME_HELP = "price: one price; multi_issue: a deal over several issues; or the dotted path of your own Game"
+_SPEC_HELP = "scripted[:NAME], tiny, a model's name or folder, URL[#MODEL], a dotted path, or a JSON mapping"
 _FOLLOWS = (
     "The game, role, rules, reward and catalogue that you leave out are those of a trained player's run, else as shown."
 )
@@ -66,7 +65,7 @@ def _parser() -> argparse.ArgumentParser:
 
     replay = command("replay", commands.replay, "referee logged episodes again")
     replay.add_argument("file", metavar="FILE", type=Path, help="an episodes.jsonl, a run's folder, or CaSiNo's logs")
-    replay.add_argument("--game", choices=list(GAMES), help="needed for a log that does not name it, as CaSiNo's")
+    replay.add_argument("--game", metavar="NAME|PATH", help="needed for a log that does not name it, as CaSiNo's")
     replay.add_argument("--json", dest="as_json", action="store_true", help="print a verdict a line")
 
     _add_evaluation_settings(command("eval", commands.evaluate, "evaluate a buyer against a seller"))
@@ -144,7 +143,8 @@ def _add_server_settings(parser: argparse.ArgumentParser) -> None:
 
 def _add_game(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--game", choices=list(GAMES), help=f"{_GAME_HELP} (price)")
+    add("--game", metavar="NAME|PATH", help=f"{_GAME_HELP} (price)")
+    add("--game-options", metavar="JSON", help="for the Options of your own game")
     add(
         "--budget-ratio", metavar="R", type=ratio, help=f"of budget to list price; {NONE} keeps the catalogue's budgets"
     )

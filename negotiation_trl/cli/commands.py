@@ -44,14 +44,14 @@ def configs(name: str | None) -> None:
 def catalog(source: str, split: str | None, as_json: bool, **settings: Any) -> None:
     game, reading = game_and_reading(settings)
     if as_json and not split:
-        scenarios = game.load_all(source, reading)
+        scenarios = game.catalog.read(source, reading)
     else:
-        splits = game.load_splits(source, split or "test", reading)
+        splits = game.catalog.load_splits(source, split or "test", reading)
         scenarios = splits[split] if split else []
     if not as_json:
-        print(game.describe_catalog({split: scenarios} if split else splits))
+        print(game.catalog.describe({split: scenarios} if split else splits))
     for scenario in scenarios if as_json else []:
-        print(json.dumps(game.listed(scenario)))
+        print(json.dumps(game.catalog.listed(scenario)))
 
 
 def replay(file: Path, game: str | None, as_json: bool) -> None:
@@ -116,14 +116,15 @@ def serve(
     run = leading(*runs_of(seller or buyer, prompts))
     settings = run.complete(settings | {"role": "seller" if buyer else "buyer", "split": split})
     game, reading = game_and_reading(settings)
-    splits = game.load_splits(catalog := settings.get("catalog", game.default_catalog), split, reading)
+    splits = game.catalog.load_splits(catalog := settings.get("catalog", game.catalog.default), split, reading)
     scenarios, drawn_from = [each for part in splits.values() for each in part], splits[split]
+    game.check(scenarios[0])
     game, load = prepare_opponent(seller or buyer, game, prompts)
     listener, url = listen(host, port)
     from ..environments.game_server import serve
 
     opponent = load()
-    print(f"Serving {len(scenarios)} {game.noun}s at {url}")
+    print(f"Serving {len(scenarios)} {game.catalog.noun}s at {url}")
     print(
         printable(f"Clients play with: {describe_game(game, {'catalog': catalog, 'split': split})}"),
         flush=True,
@@ -161,14 +162,15 @@ def play(
     _, run = runs_of(opponent)
     settings = run.complete(settings | {"role": role or OTHER[run.role or "seller"]})
     (game, reading), catalog = game_and_reading(settings), settings.get("catalog", "demo")
-    by_name = {each.codename: each for each in game.load_all(catalog, reading)}
+    by_name = {each.codename: each for each in game.catalog.read(catalog, reading)}
     if product is not None and product not in by_name:
         raise InputError(
-            f"No {game.noun} has the codename {product!r}. `negotiation-trl catalog SOURCE --json` lists them."
+            f"No {game.catalog.noun} has the codename {product!r}. `negotiation-trl catalog SOURCE --json` lists them."
         )
     if not by_name:
-        raise InputError(f"{catalog} holds no {game.noun}s. Add one below its header.")
+        raise InputError(f"{catalog} holds no {game.catalog.noun}s. Add one below its header.")
     scenarios = [by_name[product]] if product else list(by_name.values())
+    game.check(scenarios[0])
     address = listen(host, port) if web else None
     games = PersonsGames(opponent, scenarios, game, output_dir, seed)
     print(printable(f"You play with: {describe_game(game, {'catalog': catalog})}"), file=sys.stderr)

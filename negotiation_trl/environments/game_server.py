@@ -14,7 +14,9 @@ from openenv.core import env_server
 
 from ..errors import InputError, check_keys, located
 from ..games.environment import GameEnvironment
-from ..games.game import Game, Scenario
+from ..games.logs import to_record
+from ..games.setup import GameSetup
+from ..games.splits import Scenario
 from ..hosting import in_background
 from ..protocols import Interruption, Player, Reply, Step, as_messages, derive_seed
 from ..storage.formats import Record
@@ -45,7 +47,7 @@ class ServedGame(env_server.Environment):
     SUPPORTS_CONCURRENT_SESSIONS = True
 
     def __init__(
-        self, game: Game, products: dict[str, Scenario], drawn_from: Sequence[Scenario], opponent: Player
+        self, game: GameSetup, products: dict[str, Scenario], drawn_from: Sequence[Scenario], opponent: Player
     ) -> None:
         super().__init__()
         self._game, self._products, self._drawn_from, self._opponent = game, products, drawn_from, opponent
@@ -57,7 +59,7 @@ class ServedGame(env_server.Environment):
         given = {name: value for name, value in fields.items() if value is not None}
         seed = given.get("seed", random.getrandbits(31))
         with located(INVALID_RESET):
-            known = [*self._drawn_from[0].to_row(), *_ALSO_IN_A_RESET]
+            known = [*self._drawn_from[0].to_row(), "codename", *_ALSO_IN_A_RESET]
             check_keys("field", map(printable, fields), known, {"session_id": _USE_A_WEBSOCKET})
             if type(seed) is not int:
                 raise InputError(f"`seed` is {seed!r:.80}; it must be a whole number.")
@@ -76,7 +78,9 @@ class ServedGame(env_server.Environment):
         if not (product := isinstance(codename, str) and self._products.get(codename)):
             raise InputError(f"no product here has the codename {codename!r:.200}. Check the server's --catalog.")
         own, scenario = product.to_row(), self._game.scenario
-        if scenario(own | row | {"description": own["description"]}) != scenario(own):  # a log cuts a description
+        row = {name: value for name, value in row.items() if name not in _ALSO_IN_A_RESET and name != "codename"}
+        cut = {name: own[name] for name in own.keys() & {"description"}}
+        if scenario(own | row | cut) != scenario(own):  # a log cuts a description
             raise InputError(f"{codename} is not the same here as in the request. Check the server's --catalog.")
         return product
 
@@ -102,7 +106,7 @@ class ServedGame(env_server.Environment):
         ending = {
             "outcome": result.ending,
             "feedback": environment.feedback([]).text,
-            "episode": self._game.record(result),
+            "episode": to_record(result),
         }
         return Observation(messages=messages, done=True, reward=result.reward, **ending)
 
@@ -125,7 +129,7 @@ def _refusal(request: Request, error: Exception) -> Response:
 
 
 def serve(
-    game: Game,
+    game: GameSetup,
     products: Sequence[Scenario],
     drawn_from: Sequence[Scenario],
     opponent: Player,

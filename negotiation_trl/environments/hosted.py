@@ -12,7 +12,6 @@ from numbers import Real
 from typing import Any, NoReturn
 
 from ..errors import InputError, located
-from ..games.replies import strip_thinking
 from ..hosting import call
 from ..protocols import (
     LARGEST_REWARD,
@@ -28,6 +27,7 @@ from ..protocols import (
     Unavailable,
     as_messages,
     is_better,
+    strip_thinking,
     well_formed,
 )
 from ..storage.files import as_stored

@@ -9,10 +9,9 @@ from threading import Condition, Semaphore
 from typing import Any, Protocol
 
 from ..errors import InputError, check_count, check_number, located
-from ..games.replies import MOST_CHARS, strip_thinking
 from ..players.outages import Fault, Patience, never
 from ..players.spec import check_url
-from ..protocols import Reply, Step, Unavailable, as_messages
+from ..protocols import MOST_REPLY_CHARS, Reply, Step, Unavailable, as_messages, strip_thinking
 from ..storage.files import as_stored
 from ..storage.formats import Record
 from ..terminal import say_once
@@ -75,7 +74,7 @@ def json_action(reply: str) -> Record | None:
     assert json_action("I will ask.") is None
     ```
     """
-    text = strip_thinking(reply) if len(reply) <= MOST_CHARS else ""
+    text = strip_thinking(reply) if len(reply) <= MOST_REPLY_CHARS else ""
     if len(pieces := _FENCED.split(text)) >= 3:
         text = pieces[-2]
     try:

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TypedDict
 
-from ..games.game import Referee
-from ..games.registry import game_of
+from ..games.state import State
 from ..terminal import progress
 
 EXAMPLES = 3
@@ -41,12 +40,12 @@ class Findings:
         return {name: {**each, "rate": each["count"] / self.episodes} for name, each in self._found.items()}
 
 
-def audit(episodes: Sequence[Referee]) -> dict[str, Finding]:
+def audit(episodes: Sequence[State]) -> dict[str, Finding]:
     return findings_in(map(passages_of, progress(episodes, "Auditing")))
 
 
-def passages_of(episode: Referee) -> Passages:
-    return {name: next(check(episode), None) for name, check in game_of(episode).audit_checks().items()}
+def passages_of(episode: State) -> Passages:
+    return {name: next(check(episode), None) for name, check in episode.game.display.checks.items()}
 
 
 def findings_in(episodes: Iterable[Passages]) -> dict[str, Finding]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from ..games.game import Game
+from ..games.setup import GameSetup
 from ..players.spec import PlayerSpec
 from ..protocols import Player
 from ..rollout.episodes import Episode, in_batches
@@ -11,7 +11,7 @@ from ..storage.formats import Record
 Keys = Sequence[tuple[int, int]]  # each is a scenario's index, and which of its episodes
 
 
-def baselines_for(game: Game, opponents: Sequence[PlayerSpec], repeats: int) -> tuple[dict[str, Player], int]:
+def baselines_for(game: GameSetup, opponents: Sequence[PlayerSpec], repeats: int) -> tuple[dict[str, Player], int]:
     """The scripts, and their episodes for each scenario. Nothing is spent on a server or on a user's own player."""
     if any(spec.kind in ("server", "object") for spec in opponents):
         return {}, 0

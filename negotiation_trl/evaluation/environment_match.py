@@ -94,7 +94,7 @@ def load_rows(source: object, split: str, reading: Reading) -> Iterator[_Row]:
     """A file's or a lone dataset's rows are all evaluated. Of a dataset with splits, those of `split`."""
     rows = source
     if isinstance(source, str) and source in ("demo", "amazon"):
-        rows = [each.to_row() for each in make_game().load_splits(source, split, reading)[split]]
+        rows = [each.to_row() for each in make_game().catalog.load_splits(source, split, reading)[split]]
     elif replace(reading, split_by="identity") != Reading():
         raise InputError("An environment's rows are read as they are. Remove the settings of a catalogue of products.")
     elif isinstance(source, str | os.PathLike):

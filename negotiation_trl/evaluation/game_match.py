@@ -5,10 +5,15 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, cast
 
 from ..errors import located
+from ..games.coach import COACH, saved_coach
 from ..games.environment import GameEnvironment
-from ..games.game import Game, PlayerFor, Referee, Scenario
-from ..games.offers.tactics import SUITE, WHOLE_SUITE
+from ..games.logs import to_record
+from ..games.registry import GAMES
 from ..games.rules import OTHER, Role
+from ..games.scripts import SUITE, WHOLE_SUITE, PlayerFor, Privileged
+from ..games.setup import GameSetup
+from ..games.splits import Scenario
+from ..games.state import State
 from ..players.preparing import Side, prepare_player
 from ..players.spec import PlayerSpec, Spec
 from ..protocols import Conversation, Player, derive_seed
@@ -26,7 +31,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class GameMatch(Match):
-    game: Game
+    game: GameSetup
     scenarios: Sequence[Scenario]
     train: Sequence[Scenario]  # on which a script may be tuned
     specs: Mapping[Role, PlayerSpec]
@@ -38,6 +43,7 @@ class GameMatch(Match):
         game, self._role, self._other = self.game, self.game.rules.role, OTHER[self.game.rules.role]
         for scenario in self.scenarios:
             game.opening("buyer", scenario)  # refuses a scenario that lacks what the prompt shows
+        game.check(self.scenarios[0])
         opponent = self.specs[self._other]
         names = SUITE if opponent.name == WHOLE_SUITE else []
         self._suite = {name: game.script(name, self._other, opponent.persona) for name in names}
@@ -53,17 +59,17 @@ class GameMatch(Match):
     def _prepare(self, role: Role) -> tuple[Callable[[], PlayerFor], Record]:
         """The function that loads the side's player, and that player's description."""
         game, spec, side = self.game, self.specs[role], self.sides[role]
-        described, against_script = side.describe(spec, game.prompts), self.specs[OTHER[role]].name == "scripted"
+        described = side.describe(spec, game.prompts)
         if role == self._other and self._suite:  # each episode picks its own
             spec = replace(spec, name=next(iter(self._suite)))
         with located(f"the {role}"):
-            privileged = spec.kind == "script" and game.privileged_script(
-                str(spec.name), role, against_script, self.train
-            )
-            if privileged:
-                player_for, found = privileged
+            script = spec.kind == "script" and game.find_script(str(spec.name), role, spec.persona)
+            if isinstance(script, Privileged):
+                player_for, found = script.prepare(game, self.specs[OTHER[role]].name, self.train)
                 return lambda: player_for, described | found
             load, found = prepare_player(spec, side, game)
+            if str(spec.name).startswith(COACH):  # its folder may come to hold another
+                found = {"values": saved_coach(str(spec.name).removeprefix(COACH), dict)}
         return lambda: _everywhere(load()), described | found
 
     def load(self) -> dict[Role, "RemotePlayer"]:
@@ -73,7 +79,11 @@ class GameMatch(Match):
 
     def own_code(self) -> dict[str, object]:
         reward = self.game.own_reward
-        return {**{role: spec.player for role, spec in self.specs.items()}, "game_reward": reward and reward.function}
+        return {
+            **{role: spec.player for role, spec in self.specs.items()},
+            "game_reward": reward and reward.function,
+            **({} if self.game.name in GAMES else {"game": type(self.game.game)}),
+        }
 
     def baselines(self) -> tuple[dict[str, Player], int]:
         return baselines_for(self.game, [self.specs[self._other]], self.repeats)
@@ -91,13 +101,13 @@ class GameMatch(Match):
         return Episode(environment, Conversation(stand_in or players[role], seeds[role]))
 
     def record(self, episode: Episode, **extras: object) -> Record:
-        return self.game.record(cast(Referee, episode.environment.result), **extras)
+        return to_record(cast(State, episode.environment.result), **extras)
 
     def measured(self, episode: Episode, record: Record) -> Played:
-        return Played(cast(Referee, episode.environment.result), episode.token_count)
+        return Played(cast(State, episode.environment.result), episode.token_count)
 
     def findings(self, played: Sequence[Measured]) -> Record:
-        groups, labels = in_groups(played, len(self.scenarios)), list(map(self.game.breakdowns, self.scenarios))
+        groups, labels = in_groups(played, len(self.scenarios)), list(map(self.game.catalog.breakdowns, self.scenarios))
         tally = Tally.of(groups)
         return {
             **{f"by_{kind}": _broken_down(tally, [label[kind] for label in labels]) for kind in labels[0]},
@@ -115,7 +125,7 @@ class GameMatch(Match):
         }
 
 
-def with_prompts(game: Game, specs: Mapping[Role, PlayerSpec], prompts: Spec | None) -> Game:
+def with_prompts(game: GameSetup, specs: Mapping[Role, PlayerSpec], prompts: Spec | None) -> GameSetup:
     """As in training, `prompts` apply to both sides, except to an opponent that was trained with its own."""
     scored, other = specs[game.rules.role], OTHER[game.rules.role]
     own = scored.recorded.prompts_or(game.prompts).changed(prompts).changed(scored.prompt)

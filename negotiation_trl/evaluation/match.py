@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..functions import identity_of
-from ..games.game import Scenario
 from ..games.rules import Role
+from ..games.splits import Scenario
 from ..protocols import Player
 from ..rollout.episodes import Episode, play
 from ..storage.formats import Record

@@ -6,8 +6,10 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from ..errors import InputError
-from ..games.game import Referee
-from ..games.registry import game_of, read_log
+from ..games.display import describe
+from ..games.logs import measure, verdict
+from ..games.registry import read_log
+from ..games.state import State
 from ..storage.formats import Record
 from ..terminal import format_table, progress, say_once
 from .audit import Findings, passages_of
@@ -25,9 +27,9 @@ def print_replay(file: Path, game: str | None, as_json: bool) -> None:
         if as_json:
             public = [{"role": role, "text": str(statement)} for role, statement in episode.public]
             unfinished = {} if episode.ending else {"outcome": "unfinished"}
-            print(json.dumps({**game_of(episode).verdict(episode), **unfinished, "public": public}))
+            print(json.dumps({**verdict(episode), **unfinished, "public": public}))
         else:
-            print(game_of(episode).describe(episode), end="\n\n")
+            print(describe(episode), end="\n\n")
             summary.add(record, episode)
     if not count:
         raise InputError(f"{file} holds no episodes. Pass the episodes.jsonl of a run or an evaluation.")
@@ -43,14 +45,14 @@ class _Summary:
         self._sums = defaultdict[str, dict[str, float]](dict)
         self._counts = Counter[tuple[str, str]]()
 
-    def add(self, record: Record, episode: Referee) -> None:
-        game = game_of(episode)
+    def add(self, record: Record, episode: State) -> None:
+        display = episode.game.display
         self._findings.add(passages_of(episode))
-        self._changed += any(record.get(key, value) != value for key, value in game.verdict(episode).items())
+        self._changed += any(record.get(key, value) != value for key, value in verdict(episode).items())
         self._stopped += episode.ending is None
-        if episode.ending and game.replay_metrics:
-            label, measures = f"{episode.game}, for the {episode.rules.role}", game.measure(episode, None)
-            for name in game.replay_metrics:
+        if episode.ending and display.replay_metrics:
+            label, measures = f"{episode.game.name}, for the {episode.rules.role}", measure(episode, None)
+            for name in display.replay_metrics:
                 self._sums[label][name] = self._sums[label].get(name, 0.0) + (measures[name] or 0.0)
                 self._counts[label, name] += measures[name] is not None
 

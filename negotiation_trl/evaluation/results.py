@@ -8,7 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from ..errors import InputError
-from ..games.registry import game_of
+from ..games.logs import rule_settings
 from ..games.rules import OTHER, READER
 from ..protocols import derive_seed
 from ..storage.formats import EPISODES, STATUS, Record
@@ -185,7 +185,7 @@ def _in_a_game(groups: Sequence[Group], run: Record, settings: Record) -> Result
 
     def measures(group: Group) -> list[dict[str, float | None]]:
         episodes = list(group.read(skim))
-        rows.append(episodes[0].episode.scenario.to_row())
+        rows.append(episodes[0].episode.case.to_row())
         return [each.measures() for each in episodes]
 
     tally = Tally.of_measures(map(measures, progress(groups, "Measuring", unit="group")), played.totals, played.range)
@@ -197,13 +197,13 @@ def _in_a_game(groups: Sequence[Group], run: Record, settings: Record) -> Result
     if own_weights:
         opponent |= {key: value for key, value in settings.items() if _START.fullmatch(key)}
     conditions: dict[str, object] = {
-        "game": first.rules.settings | {"game_reward": settings.get("game_reward")},
+        "game": rule_settings(first.game) | {"game_reward": settings.get("game_reward")},
         "products": _fingerprint(rows),
         other: opponent,
     }
     against_itself = "snapshot" in own_weights or bool(own_weights and settings.get("warm_start_steps"))
     step = groups[0].step or 0
-    noun = game_of(first).noun
+    noun = first.game.Catalog.noun
     return Result(tally, _unscored(groups), noun, conditions, step, against_itself, reader=first.rules.reader)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..games.registry import make_game
+from ..games.registry import find_game
 from ..games.rules import OTHER, Role
 from ..players.folders import weights_digest
 from ..storage.formats import RUN, Record
@@ -97,7 +97,7 @@ def scored_role(settings: Record) -> Role:
 
 def unit_of(settings: Record) -> str:
     """What a group of episodes is played on."""
-    return ROW if "environment" in settings["game"] else make_game(settings["game"].get("name")).noun
+    return ROW if "environment" in settings["game"] else find_game(settings["game"].get("name")).Catalog.noun
 
 
 def describe_player(settings: Record, role: Role) -> str:

@@ -7,9 +7,10 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from ..errors import InputError
 from ..storage.formats import Record
-from .game import DEFAULT
 from .registry import make_game
+from .rules import DEFAULT
 from .splits import Reading
 
 if TYPE_CHECKING:
@@ -27,7 +28,8 @@ def load_catalog(
     list_price: str = "highest",
     test_split: str = "first",
     skip_incomplete: bool = False,
-    game: str = DEFAULT,
+    game: str | type = DEFAULT,
+    game_options: Mapping[str, Any] | str | None = None,
     split_by: str = "identity",
 ) -> "DatasetDict":
     """Load products as the splits `train`, `test` and, if asked for, `validation`.
@@ -42,7 +44,8 @@ def load_catalog(
         test_split: Whether the "first" or the "last" products of the shuffled catalogue are the test set.
         skip_incomplete: Leave out and name the rows that lack a title, a list price or a cost.
         game: With "multi_issue", the rows are that game's scenarios, and `source` is "demo", "casino", "item_pools",
-            a list of scenarios, or a file or folder of them.
+            a list of scenarios, or a file or folder of them. With a `Game` of your own, they are what it loads.
+        game_options: For that game's `Options`.
         split_by: A product's "identity" decides its split, or its "position", as for runs of releases up to 0.1.
 
     Example:
@@ -55,14 +58,18 @@ def load_catalog(
     ```
     """
     reading = Reading(validation_size, columns, decimal, list_price, test_split, skip_incomplete, split_by)
-    chosen = make_game(game)
+    chosen = make_game(game, {"game_options": game_options}).catalog
     splits = chosen.split(source, reading)
 
     import pyarrow as pa
     from datasets import Dataset, DatasetDict, DatasetInfo, NamedSplit
 
     rows = {name: [scenario.to_row() for scenario in part] for name, part in splits.items()}
-    tables = {name: pa.Table.from_pylist(each, chosen.schema()) for name, each in rows.items()}
+    try:
+        schema = chosen.schema() or pa.schema(pa.infer_type([row for part in rows.values() for row in part]))
+        tables = {name: pa.Table.from_pylist(each, schema) for name, each in rows.items()}
+    except pa.ArrowException as error:
+        raise InputError(f"A column of the catalogue has values of two kinds ({error}). Make them alike.") from None
     named = {"catalog": os.fspath(source)} if isinstance(source, str | os.PathLike) else {}
     about = _LOADED + json.dumps(named | asdict(reading), default=dict)
     return DatasetDict({name: Dataset(each, DatasetInfo(about), NamedSplit(name)) for name, each in tables.items()})

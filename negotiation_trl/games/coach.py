@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from ..errors import InputError
+from ..protocols import Player
 from ..storage.formats import MODEL_RECORD, Record
+from .state import State
 
 if TYPE_CHECKING:
-    from .game import Game, Lesson
+    from .lessons import Lesson
+    from .setup import GameSetup
 
-S = TypeVar("S", contravariant=True)  # a scenario
-E = TypeVar("E", contravariant=True)  # an episode
 T = TypeVar("T")
 COACH = "coach:"  # and a run's folder: its coach, as a player
 LEAST_TURNS = 100  # that a coach must have seen before it gives advice
@@ -38,19 +39,22 @@ class Correction:
 Review = list[Correction | None]  # an entry for each turn of the scored side
 
 
-class Coach(Protocol[S, E]):
+class Coach(Protocol):
     """Learns from the episodes of all ranks, and draws nothing by chance, so it is the same on each."""
 
-    def learn(self, episodes: Iterable[E]) -> None: ...
+    def learn(self, episodes: Iterable[State]) -> None: ...
 
-    def review(self, episodes: Sequence[E]) -> list[Review] | None:
+    def review(self, episodes: Sequence[State]) -> list[Review] | None:
         """None as long as it has seen too little."""
 
-    def lessons(self, game: "Game", scenarios: Sequence[S], seed: int) -> Iterator["Lesson"]:
+    def lessons(self, game: "GameSetup", scenarios: Sequence[Any], seed: int) -> Iterator["Lesson"]:
         """For a warm start: endless replies that follow random advice, which teach reading and no strategy."""
 
     def fitted(self) -> Record | None:
         """All that it needs to play, to be saved with the model."""
+
+    def saved(self, folder: str) -> Player:
+        """One that plays by what a run's coach had fitted."""
 
     def state_dict(self) -> Record: ...
 

@@ -1,15 +1,20 @@
 """A game as an environment: the policy takes one side, and an injected player the other."""
 
 from collections.abc import Sequence
-from typing import Generic
+from typing import TYPE_CHECKING
 
 from ..protocols import Conversation, Feedback, Interruption, Message, Player, Reply, Step
-from .game import E, Game, S
+from .moves import Statement
 from .rules import OTHER
+from .splits import Scenario
+from .state import State
+
+if TYPE_CHECKING:
+    from .setup import GameSetup
 
 
-class GameEnvironment(Generic[S, E]):
-    def __init__(self, game: Game[S, E], scenario: S, opponent: Player, seed: int) -> None:
+class GameEnvironment:
+    def __init__(self, game: "GameSetup", scenario: Scenario, opponent: Player, seed: int) -> None:
         self.game, self._scenario = game, scenario
         self.result = game.begin(scenario)
         self.waits = getattr(opponent, "waits", False)
@@ -36,7 +41,7 @@ class GameEnvironment(Generic[S, E]):
         self.game.settle(self.result)
         return Step(messages, self.result.reward or 0.0, done=True)
 
-    async def _answer(self) -> object | None:
+    async def _answer(self) -> Statement | None:
         """Ask the opponent until a reply is valid or the referee gives up."""
         while self.result.ending is None:
             reply = await self._opponent.ask(self.result.view())
@@ -50,7 +55,7 @@ class GameEnvironment(Generic[S, E]):
             self.result.interrupt(cause)
             self.game.settle(self.result)
 
-    def feedback(self, group: Sequence[E], max_chars: int | None = None) -> Feedback:
+    def feedback(self, group: Sequence[State], max_chars: int | None = None) -> Feedback:
         return self.game.feedback(self.result, group, max_chars)
 
 

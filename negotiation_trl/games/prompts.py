@@ -10,7 +10,7 @@ from typing import ClassVar, Self
 from ..errors import InputError, check_keys, located
 from ..protocols import Message
 from ..storage.reading import read_yaml_mapping
-from .rules import Role
+from .rules import OTHER, Role, Rules
 
 DESCRIPTION_CHARS = 1200
 PERSONAS = {
@@ -25,10 +25,13 @@ PERSONAS = {
 
 @dataclass(frozen=True)
 class Prompts:
-    """Templates in `str.format` syntax. A game's subclass says where its shipped sets are, and what they may name."""
+    """Templates in `str.format` syntax. A subclass has other shipped sets, which may name other things."""
 
-    shipped: ClassVar[Path]
-    placeholders: ClassVar[Mapping[Role, Sequence[str]]]  # never the other side's secret
+    shipped: ClassVar[Path] = Path(__file__).parent / "prompt_sets"
+    # Never the other side's secret.
+    placeholders: ClassVar[Mapping[Role, Sequence[str]]] = {
+        role: ["opening", "max_turns", "who_opens"] for role in OTHER
+    }
 
     buyer_system: str
     buyer_opening: str
@@ -65,8 +68,12 @@ class Prompts:
     def with_side(self, role: Role, other: "Prompts") -> Self:
         return replace(self, **other.of(role))
 
-    def filled(self, role: Role, values: Mapping[str, object], persona: str, postscript: str = "") -> list[Message]:
-        """The side's first messages. `postscript` ends its opening."""
+    def opening(self, role: Role, told: str | Mapping[str, object], rules: Rules, persona: str) -> list[Message]:
+        """The side's first messages. `told` is the game's text, or a value for each placeholder and a `postscript`."""
+        who_opens = "You speak first." if role == rules.first_mover else "The other side begins:"
+        values = {"max_turns": rules.max_turns, "who_opens": who_opens, "postscript": ""}
+        values |= told if isinstance(told, Mapping) else {"opening": told}
+        postscript = str(values["postscript"])
         manner = PERSONAS.get(persona, persona) if role == "seller" else ""
         system = _paragraphs(getattr(self, f"{role}_system").format(**values), manner)
         opening = Message("user", _paragraphs(getattr(self, f"{role}_opening").format(**values), postscript))

@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from .first_reader import MOST_CHARS as MOST_CHARS
-from .first_reader import strip_thinking as strip_thinking
+from ..protocols import MOST_REPLY_CHARS
 from .headers import NARROW, Header, header_of, start_of_aside
 from .rules import OTHER, Role
 from .thinking import before_any_tag, spoken_spans, without_tags, without_thinking
@@ -37,7 +36,7 @@ def talk_and_action(text: str, role: Role | None = None, others_tag: str | None 
 
     `others_tag` begins an action that only the other side makes, and so shows where its turn is being made up.
     """
-    spoken = _unpacked(without_thinking(text)) if len(text) <= MOST_CHARS else ""
+    spoken = _unpacked(without_thinking(text)) if len(text) <= MOST_REPLY_CHARS else ""
     sections = list(_own_turn(_sections(spoken), role, others_tag))
     actions = [at for at, each in enumerate(sections) if each.header.kind == "action"]
     if not actions:

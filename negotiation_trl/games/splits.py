@@ -1,13 +1,55 @@
-"""How a catalogue of any game is read, and divided into train, validation and test scenarios."""
+"""A game's catalogue: how its scenarios are read, told apart, and divided into train, validation and test."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+import io
+import json
+import os
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 
-from ..errors import InputError, check_choice, check_count
+from ..errors import InputError, check_choice, check_count, located
+from ..protocols import Row
+from ..storage.files import whole
+from ..storage.formats import Record
+from ..storage.reading import JSON_MEGABYTES, read_json_lines, read_text, read_yaml
+from ..terminal import format_table, say_once
 
+if TYPE_CHECKING:
+    import pyarrow
+
+    from .game import Game
+
+SPLITS = ["train", "validation", "test"]
+TEST_SHARE = 0.2
+LONE_COPIES = {"train": 256, "validation": 32, "test": 32}
 T = TypeVar("T")
+
+
+class Scenario(Protocol):
+    """What an episode is about: one row of a dataset, such as a product."""
+
+    @property
+    def codename(self) -> str: ...
+
+    @property
+    def category(self) -> str: ...
+
+    def to_row(self) -> Record: ...
+
+
+@dataclass(frozen=True)
+class OwnScenario:
+    """What a user's game has made of a row, with that row, which is what logs keep."""
+
+    text: str  # the row, as JSON
+    codename: str
+    category: str
+    value: Any = field(compare=False)
+
+    def to_row(self) -> Record:
+        return json.loads(self.text)
 
 
 @dataclass(frozen=True)
@@ -51,6 +93,155 @@ class Reading:
                 f"`validation_size` is {self.validation_size}, but the train split has {len(validation)}. Lower it."
             )
         return {"train": train, **({"validation": validation} if validation else {}), "test": test}
+
+
+class Catalog:
+    """The scenarios of a game whose `load` gives rows."""
+
+    noun: ClassVar[str] = "scenario"  # also their key in a log
+    default: ClassVar[str] = "demo"  # for an evaluation and a server
+    feature_count: ClassVar[int] = 1
+
+    def __init__(self, game: "Game") -> None:
+        self.game = game
+
+    def case(self, row: Any) -> Any:
+        """A row as a `Scenario`. It is the same from a file, a dataset or a log."""
+        if not isinstance(row, Mapping):
+            raise InputError(f"a scenario must be a mapping from names to values, and is {row!r:.80}.")
+        text = json.dumps(_as_logged(dict(row)), sort_keys=True, default=str)
+        try:
+            value = self.game.scenario(json.loads(text))
+        except KeyError as error:
+            raise InputError(f"{self.game.name} needs {error}, and the row has {', '.join(map(str, row))}.") from None
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{self.game.name} cannot take this row: {error}") from None
+        codename = str(row.get("codename") or f"scenario_{short_hash(text)[:10]}")
+        return OwnScenario(text, codename, str(row.get("category") or "other"), value)
+
+    def read(self, source: Any, reading: Reading) -> list[Any]:
+        """In the catalogue's order."""
+        self.refuse_settings_of_products(reading)
+        scenarios = []
+        for number, row in enumerate(self.game.load(source), 1):
+            with located(f"{source if isinstance(source, str | os.PathLike) else 'the catalogue'}, row {number}"):
+                scenarios.append(self.case(row))
+        if not scenarios:
+            raise InputError("The catalogue holds no scenario. Add one.")
+        return scenarios
+
+    def refuse_settings_of_products(self, reading: Reading) -> None:
+        plain = asdict(Reading(reading.validation_size, test_split=reading.test_split))
+        if stray := [name for name, value in asdict(reading).items() if value != plain[name]]:
+            raise InputError(f"`{stray[0]}` is for a catalogue of products, and `game` is {self.game.name}. Remove it.")
+
+    def split(self, source: Any, reading: Reading) -> dict[str, list[Any]]:
+        """By their identity, so that a scenario falls on the same side in every catalogue that has it."""
+        scenarios = self.read(source, reading)
+        if len({*map(self.identity, scenarios)}) > 1:
+            return reading.by_draws(scenarios, list(map(self.draw_of, scenarios)), TEST_SHARE)
+        say_once("There is only one scenario, so every split holds copies of it, and a run has nothing to hold out.")
+        splits = [name for name in SPLITS if name != "validation" or reading.validation_size]
+        return {name: self.copies(scenarios[0], name, LONE_COPIES[name]) for name in splits}
+
+    def draw_of(self, scenario: Any) -> float:
+        return int(self.identity(scenario), 16) / 2**64
+
+    def copies(self, scenario: Scenario, mark: str, count: int) -> list[Any]:
+        names = (f"{scenario.codename}_{mark}_{number}" for number in range(1, count + 1))
+        return [self.case(scenario.to_row() | {"codename": name}) for name in names]
+
+    def load_splits(self, catalog: Any, split: str, reading: Reading) -> dict[str, list[Any]]:
+        """From what `load_catalog` takes or returns. A lone dataset is the split to evaluate."""
+        if isinstance(catalog, str | os.PathLike) or (isinstance(catalog, Mapping) and not catalog.keys() & {*SPLITS}):
+            splits = self.split(catalog, reading)
+        elif reading.divides or reading.list_price != "highest":
+            raise InputError(
+                "`list_price`, `split_by`, `test_split` and `validation_size` have no effect on a loaded catalogue."
+            )
+        else:
+            splits = {}
+            for name, rows in (catalog if isinstance(catalog, Mapping) else {split: catalog}).items():
+                with located(f"`catalog`, {name}"):
+                    splits[name] = self.read(rows, reading)
+        if not splits.get(split):
+            raise InputError(
+                f"The catalogue has no {split!r} {self.noun}s. A validation split needs a `validation_size`."
+            )
+        return splits
+
+    def identity(self, scenario: Any) -> str:
+        """A hash that is equal for two scenarios if to train on one is to have seen the other."""
+        return short_hash(repr([pair for pair in scenario.to_row().items() if pair[0] != "codename"]))
+
+    def seen_in(self, scenarios: Sequence[Scenario]) -> frozenset[str]:
+        """What a model that is trained on them has seen. Variants of one product count each by itself."""
+        identities = frozenset(map(self.identity, scenarios))
+        variants = frozenset(variant_of(each.to_row()) for each in scenarios if len(identities) == 1)
+        return variants if len(variants) > 1 else identities
+
+    def is_among(self, seen: Container[str], scenario: Scenario) -> bool:
+        return self.identity(scenario) in seen or variant_of(scenario.to_row()) in seen
+
+    def schema(self) -> "pyarrow.Schema | None":
+        """Of a dataset of scenarios, where a column's type cannot be told from every split."""
+        return None
+
+    def describe(self, splits: Mapping[str, Sequence[Any]]) -> str:
+        """For the terminal."""
+        return format_table([["split", f"{self.noun}s"], *([name, str(len(each))] for name, each in splits.items())])
+
+    def listed(self, scenario: Any) -> Record:
+        """A line of `catalog --json`."""
+        return scenario.to_row()
+
+    def features(self, scenario: Any) -> list[float]:
+        """`feature_count` numbers near 1 in size, by which a learned selector chooses the opponent."""
+        return [1.0]
+
+    def mix(self, scenarios: Sequence[Any]) -> dict[str, float]:
+        """Metrics of what a step was played on."""
+        return {}
+
+    def breakdowns(self, scenario: Any) -> dict[str, str]:
+        """The parts of an evaluation that a scenario counts toward, by the kind of part."""
+        return {"category": scenario.category}
+
+
+def _as_logged(value: Any) -> Any:
+    """Without what a dataset adds: None for a key that other rows have, and a decimal point."""
+    if isinstance(value, Mapping):
+        return {str(key): _as_logged(each) for key, each in value.items() if each is not None}
+    return list(map(_as_logged, value)) if isinstance(value, list | tuple) else whole(value)
+
+
+def rows_in(source: Any) -> Iterable[Row]:
+    if not isinstance(source, str | os.PathLike):
+        return [source] if isinstance(source, Mapping) else source
+    path = Path(source).expanduser()
+    kind = path.suffix.lower()
+    if not path.is_file() or kind not in (".csv", ".tsv", ".json", ".jsonl", ".yaml", ".yml", ".parquet"):
+        raise InputError(
+            f"There are no scenarios at {str(source)!r}. Pass a CSV, TSV, JSON, JSON Lines, YAML or Parquet file as "
+            "`catalog`, or give the game a `load`."
+        )
+    if kind in (".json", ".jsonl", ".yaml", ".yml"):
+        rows = [row for _, row in read_json_lines(path)] if "json" in kind else read_yaml(path)
+        return rows if isinstance(rows, list) else [rows]
+    from pyarrow import ArrowException, csv, parquet
+
+    try:
+        if kind == ".parquet":
+            return parquet.read_table(path).to_pylist()
+        text = read_text(path, JSON_MEGABYTES)
+        layout = csv.ParseOptions(max(",;\t", key=text.partition("\n")[0].count), newlines_in_values=True)
+        blanks = csv.ConvertOptions(null_values=[""], strings_can_be_null=True)
+        table = csv.read_csv(io.BytesIO(text.encode()), parse_options=layout, convert_options=blanks)
+    except ArrowException as error:
+        raise InputError(f"{path} cannot be read ({error}). Mend that row, or save the file again.") from None
+    if len({*table.column_names}) < table.num_columns:
+        raise InputError(f"{path} has two columns of one name. Give each its own.")
+    return table.to_pylist()
 
 
 def variant_of(row: Mapping[str, Any]) -> str:

@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from ..errors import InputError, located
-from ..games.game import DEFAULT
 from ..games.prompts import Prompts
 from ..games.registry import make_game
+from ..games.rules import DEFAULT
 from ..storage.formats import MODEL_RECORD, Record
 from ..storage.reading import read_json
 from ..terminal import say_once

@@ -5,8 +5,10 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ..errors import InputError, check_choice
-from ..games.game import Game, in_percentages
 from ..games.rules import Role
+from ..games.setup import GameSetup
+from ..games.state import legal_pattern
+from ..games.words import in_percentages
 from ..protocols import Message, Pattern, Player, Reply, Request
 from ..storage.formats import Record
 
@@ -51,16 +53,18 @@ class Manner:
     def needs_a_game(self) -> bool:
         return bool(self.changed.keys() & {*SETTINGS})
 
-    def check(self, game: Game, role: Role) -> None:
+    def check(self, game: GameSetup, role: Role) -> None:
+        if self.legal_moves:
+            game.need_legal("`legal_moves`")
         if self.offers_in == "percent":
-            game.in_percent(role, None)
+            game.words.in_percent(None)
 
-    def legal(self, game: Game, role: Role, view: object) -> Pattern:
-        return game.legal(role, view) if self.offers_in == "money" else game.in_percent(role, view).legal()
+    def legal(self, game: GameSetup, role: Role, view: Any) -> Pattern:
+        return legal_pattern(view) if self.offers_in == "money" else game.words.in_percent(view).legal()
 
-    def as_read(self, messages: Sequence[Message], game: Game, role: Role, view: Any) -> list[Message]:
+    def as_read(self, messages: Sequence[Message], game: GameSetup, role: Role, view: Any) -> list[Message]:
         """A side's conversation as the model is shown it."""
-        shown = in_percentages(messages, game.in_percent(role, view)) if self.offers_in == "percent" else list(messages)
+        shown = in_percentages(messages, game.words.in_percent(view)) if self.offers_in == "percent" else list(messages)
         replies = [at for at, message in enumerate(shown) if message.role == "assistant"]
         before = view.max_turns - 1
         at = replies[before] - 1 if len(replies) > before else len(shown) - 1
@@ -68,7 +72,7 @@ class Manner:
             shown[at] = replace(shown[at], content=f"{shown[at].content}\n{LAST_TURN}")
         return shown
 
-    def seat(self, player: Player, game: Game, role: Role) -> Player:
+    def seat(self, player: Player, game: GameSetup, role: Role) -> Player:
         """The player as the game meets it."""
         return _Seated(player, self, game, role) if self.needs_a_game else player
 
@@ -77,7 +81,7 @@ class Manner:
 class _Seated:
     player: Player
     manner: Manner
-    game: Game
+    game: GameSetup
     role: Role
 
     def __getattr__(self, name: str) -> Any:
@@ -90,6 +94,4 @@ class _Seated:
         reply = await self.player.reply(replace(request, messages=tuple(messages)))
         if self.manner.offers_in == "money":
             return reply
-        return replace(
-            reply, text=self.game.in_percent(self.role, request.view).in_money(reply.text), written=reply.text
-        )
+        return replace(reply, text=self.game.words.in_percent(request.view).in_money(reply.text), written=reply.text)

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import located
-from ..games.game import Game
 from ..games.rules import OTHER
+from ..games.setup import GameSetup
 from ..protocols import Player
 from .folders import ModelRecord, locate, read_record
 from .preparing import MAX_CONTEXT_LENGTH, MAX_TOKENS, Side, prepare_player
@@ -24,7 +24,9 @@ def _guests_record(prompts: str | None) -> ModelRecord:
     return read_record(prompts) if prompts and Path(locate(prompts)).is_dir() else ModelRecord()
 
 
-def prepare_opponent(given: object, game: Game, prompts: str | None = None) -> tuple[Game, Callable[[], Player]]:
+def prepare_opponent(
+    given: object, game: GameSetup, prompts: str | None = None
+) -> tuple[GameSetup, Callable[[], Player]]:
     """The game with both sides' prompts, and the opponent's loader. `prompts` are the guest's, or a trained model."""
     role = OTHER[game.rules.role]
     recorded = _guests_record(prompts)

@@ -7,8 +7,8 @@ from pathlib import PurePath
 from urllib.parse import urlsplit
 
 from ..errors import InputError, check_number, located
-from ..games.offers.tactics import SUITE, WHOLE_SUITE
 from ..games.prompts import PERSONAS
+from ..games.scripts import SUITE, WHOLE_SUITE
 from .spec import PlayerSpec, from_flag
 
 _POOL_KEYS = ("weight", "cost", "label")

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING
 
 from ..errors import InputError
-from ..games.game import Game
 from ..games.prompts import Prompts
 from ..games.rules import Role
+from ..games.setup import GameSetup
 from ..protocols import Player
 from ..storage.formats import Record
 from ..terminal import say_once
@@ -96,7 +96,7 @@ class Side:
         )
 
 
-def prepare_player(spec: PlayerSpec, side: Side, game: Game) -> tuple[Callable[[], Player], Record]:
+def prepare_player(spec: PlayerSpec, side: Side, game: GameSetup) -> tuple[Callable[[], Player], Record]:
     """Check a model, a server or a script. Returns its loader, and what the check adds to its description."""
     if spec.is_policy:
         raise InputError("it needs a `name`: a script, a model or a server. Only a training run has snapshots.")
@@ -121,7 +121,7 @@ def prepare_player(spec: PlayerSpec, side: Side, game: Game) -> tuple[Callable[[
     return _prepare_model(str(spec.name), spec, side, game), {}
 
 
-def check_can_offer(name: str, chat: "ChatFormat", game: Game, manner: Manner) -> None:
+def check_can_offer(name: str, chat: "ChatFormat", game: GameSetup, manner: Manner) -> None:
     """A small vocabulary, such as a bundled model's, may have no way to spell another game's moves or currency."""
 
     def spells(text: str) -> bool:
@@ -144,7 +144,7 @@ def find_device(name: str | None) -> "torch.device":
         raise InputError(f"`device` is {wanted!r}, which this machine does not have. Try cpu or cuda:0.") from None
 
 
-def _prepare_model(name: str, spec: PlayerSpec, side: Side, game: Game) -> Callable[[], Player]:
+def _prepare_model(name: str, spec: PlayerSpec, side: Side, game: GameSetup) -> Callable[[], Player]:
     import torch
 
     from .local.chat import ChatFormat

@@ -6,28 +6,28 @@ import re
 import shlex
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
 from ..functions import digest_of, find_own_function
-from ..games.game import DEFAULT, Game
+from ..games.logs import rule_settings
 from ..games.own_reward import OwnReward
-from ..games.registry import make_game
-from ..games.rules import READER, Role, Rules
+from ..games.registry import DEFAULTS, SETTINGS, find_game, make_game
+from ..games.rules import DEFAULT, READER, Role
+from ..games.setup import GameSetup
 from ..games.splits import Reading, short_hash
 from ..protocols import Row
 from ..storage.formats import CHECKPOINT_SEAL, EPISODES, RUN, Record
 from ..terminal import say_once
 
 NONE = "none"  # in place of a run's `game_reward` or `budget_ratio`: the game's own, or the catalogue's
-RULES = [each.name for each in fields(Rules) if each.name != "reader"]
 READING = [each.name for each in fields(Reading)]
 _OF_ONE_SOURCE = ["columns", "decimal", "skip_incomplete", "validation_size"]
 SHIPPED_CATALOGS = ("demo", "amazon", "casino", "item_pools")
-_DEFAULTS = {each.name: each.default for each in (*fields(Rules), *fields(Reading))} | {"game": DEFAULT}
+_DEFAULTS = DEFAULTS | asdict(Reading())
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Run:
         if RUN.is_in(place):
             return cls(model, game | _settings_in(RUN.read(place)), folder=place)
         played = CHECKPOINT_SEAL.read(folder)["identity"]["game"] if CHECKPOINT_SEAL.is_in(folder) else {}
-        return cls(model, game | _only([*RULES, "game_reward"], played))
+        return cls(model, game | _only([*SETTINGS, "game_reward"], played))
 
     def to_record(self) -> Record | None:
         if not self.role and not self.is_of_an_environment:
@@ -73,9 +73,9 @@ class Run:
     def trained_on(self) -> frozenset[str]:
         if self.folder is None or self.is_of_an_environment:
             return frozenset(self.identities.split())
-        game = make_game(self.settings["game"])
+        game = make_game(self.settings["game"]).catalog
         rows = (record.get("product") or record.get("scenario") for record in EPISODES.read(self.folder))
-        played = list({game.scenario(row) for row in rows if row})
+        played = list({game.case(row) for row in rows if row})
         with suppress(InputError):  # the whole train split, which a warm start sees, if the catalogue is as it was
             train = game.split(self.catalog, Reading(**_only(READING, self.settings)))["train"] if self.catalog else []
             whole = game.seen_in(train)
@@ -98,7 +98,7 @@ class Run:
     def complete(self, given: Record, needs_its_catalog: bool = False) -> Record:
         """`given` has the settings that a command takes, with None where the user gave none. Its `role` is the scored
         side. Returns those that the user or the run has set."""
-        is_same_game = given.get("game") in (None, self.settings.get("game"))
+        is_same_game = given.get("game") is None or find_game(given["game"]).name == self.settings.get("game")
         own = self.settings if is_same_game and self.is_of_an_environment == ("environment" in given) else {}
         own = {name: value for name, value in own.items() if name in given and given[name] is None}
         unfit = [] if given["role"] == self.role else ["game_reward"]  # it is written for the other side
@@ -142,27 +142,29 @@ def leading(*runs: Run) -> Run:
     return max(runs, key=lambda run: (bool(run.role), bool(run.settings)))
 
 
-def game_and_reading(settings: Record, reader: int = READER, **more: Any) -> tuple[Game, Reading]:
+def game_and_reading(settings: Record, reader: int = READER, **more: Any) -> tuple[GameSetup, Reading]:
     """From settings that are named as the flags are. `more` are further fields of the game."""
     settings = settings | {name: None for name in ("game_reward", "budget_ratio") if settings.get(name) == NONE}
-    rules, own_reward = Rules(reader=reader, **_only(RULES, settings)), OwnReward.of(settings.get("game_reward"))
-    game = make_game(settings.get("game"), rules=rules, own_reward=own_reward, **more)
+    own_reward = OwnReward.of(settings.get("game_reward"))
+    game = make_game(settings.get("game"), settings | {"reader": reader}, own_reward=own_reward, **more)
     return game, Reading(**_only(READING, settings))
 
 
 def as_flags(settings: Record) -> str:
     words = []
     for name, value in settings.items():
-        text = ",".join(f"{key}={each}" for key, each in value.items()) if isinstance(value, dict) else str(value)
+        text = json.dumps(value) if isinstance(value, dict | list) else str(value)
+        if name == "columns" and isinstance(value, dict):
+            text = ",".join(f"{key}={each}" for key, each in value.items())
         words += [f"--{name.replace('_', '-')}", *([] if value is True else [shlex.quote(text)])]
     return " ".join(words)
 
 
-def describe_game(game: Game, source: Record) -> str:
+def describe_game(game: GameSetup, source: Record) -> str:
     """As flags. `source` says where its scenarios come from."""
     always = {"game": game.name, "role": game.rules.role, "max_turns": game.rules.max_turns}
     reward = {"game_reward": game.own_reward and game.own_reward.path}
-    return as_flags(always | without_defaults(game.rules.settings | reward | source))
+    return as_flags(always | without_defaults(rule_settings(game.game) | reward | source))
 
 
 def without_defaults(settings: Record) -> Record:
@@ -176,7 +178,7 @@ def _settings_in(run: Record) -> Record:
         return {"environment": recipe.get("environment") or run["environment"], "max_turns": config["max_turns"]}
     if run.get("task") == "prompts":
         return {}
-    settings = _only([*RULES, "game_reward"], config)
+    settings = _only([*SETTINGS, "game_reward"], config)
     if "model_name_or_path" in recipe and "dataset_name" not in recipe:  # a script's catalogue is not recorded
         settings |= {"catalog": "demo"} | _only(["catalog", *READING], recipe)
     is_own = config.get("game", DEFAULT) == DEFAULT and settings.get("catalog") not in SHIPPED_CATALOGS

@@ -46,7 +46,10 @@ def dry_run(recipe: Recipe, args: NegotiationConfig, setup: Setup, datasets: lis
     last_prompt = max(openings) + (args.max_turns - 1) * (reply + max(spec.max_tokens or reply for spec in opponents))
     longest, feedback = min(last_prompt, limit) + reply, FEEDBACK_ROOM * args.uses_teacher
     rows = [
-        [f"{task.game.noun}s", " and ".join(str(len(each)) for each in catalogs) + " held out" * (len(catalogs) > 1)],
+        [
+            f"{task.game.catalog.noun}s",
+            " and ".join(str(len(each)) for each in catalogs) + " held out" * (len(catalogs) > 1),
+        ],
         ["a step", step],
         *_opponents(task, catalogs[0]),
         ["longest opening", f"{max(openings)} tokens"],

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any, TypeVar
 
 from ..environments.hosted import MakeEnvironment
 from ..errors import InputError, check_choice, check_count, check_number, located
@@ -13,9 +14,9 @@ from ..evaluation.match import Match, describe_scenarios
 from ..evaluation.playing import begun_with, carry_out
 from ..evaluation.settings import ROW
 from ..functions import path_of
-from ..games.game import DEFAULT, S
+from ..games.logs import changed_settings
 from ..games.own_reward import GameReward
-from ..games.rules import OTHER, Role
+from ..games.rules import DEFAULT, OTHER, Role
 from ..players.folders import whole_digest
 from ..players.preparing import MAX_CONTEXT_LENGTH, MAX_TOKENS, Side
 from ..players.runs import Run, as_flags, describe_game, game_and_reading, leading, row_identity, without_defaults
@@ -26,6 +27,8 @@ from ..storage.files import as_stored
 from ..storage.formats import Record
 from ..terminal import say_once
 from ..ui.report.page import leave_report
+
+S = TypeVar("S")
 
 
 def evaluate(
@@ -56,7 +59,7 @@ def evaluate(
     overwrite: bool = False,
     skip_incomplete: bool | None = None,
     limit: int | None = None,
-    game: str | None = None,
+    game: str | type | None = None,
     game_reward: GameReward | None = None,
     first_mover: Role | None = None,
     budget_ratio: float | str | None = None,
@@ -64,6 +67,7 @@ def evaluate(
     environment: MakeEnvironment | str | None = None,
     legal_moves: bool | None = None,
     offers_in: str | None = None,
+    game_options: Mapping[str, Any] | str | None = None,
 ) -> Record:
     """Write `eval.json` and `episodes.jsonl` into `output_dir`, and return what `eval.json` holds.
 
@@ -99,7 +103,7 @@ def evaluate(
         batch_size: How many episodes are played at once, and so at most lost to an interruption.
         overwrite: Start afresh in a folder that holds an evaluation.
         limit: Play only so many of the first products. A later call with more, or with no limit, adds the rest.
-        game: "price", or "multi_issue" for a deal over several issues.
+        game: "price", "multi_issue" for a deal over several issues, or your own `Game` or its dotted path.
         game_reward: A function of the `episode`, or its dotted path, that replaces the game's reward. With
             "none", a run's function is left aside.
         first_mover: The side that speaks first.
@@ -109,6 +113,7 @@ def evaluate(
             in it, on the rows that `catalog` holds, and there is no `seller`.
         legal_moves: Whether the scored model can write only allowed moves. By default, as it was trained.
         offers_in: "money" or "percent", in which it reads and writes prices. By default, as it was trained.
+        game_options: For the `Options` of your own game.
 
     Example:
     ```python
@@ -146,7 +151,7 @@ def evaluate(
     given |= {"show_price_history": show_price_history, "first_mover": first_mover, "budget_ratio": budget_ratio}
     given |= {"currency": currency, "validation_size": validation_size, "columns": columns, "decimal": decimal}
     given |= {"list_price": list_price, "test_split": test_split, "skip_incomplete": skip_incomplete}
-    given |= {"split_by": split_by or begun_by}
+    given |= {"split_by": split_by or begun_by, "game_options": game_options}
     in_an_environment = environment is not None or (seller is None and runs["buyer"].is_of_an_environment)
     given |= {"environment": environment} if in_an_environment else {}
     given = leading(runs[role], runs[OTHER[role]]).complete(given, needs_its_catalog=True)
@@ -154,7 +159,7 @@ def evaluate(
 
     match: Match
     if in_an_environment:
-        of_a_game = {name: value for name, value in chosen.rules.changed.items() if name != "max_turns"}
+        of_a_game = {name: value for name, value in changed_settings(chosen.game).items() if name != "max_turns"}
         of_a_game |= {"game": None if game == DEFAULT else game, "game_reward": game_reward}
         _refuse_beside_an_environment(seller=seller, persona=persona, prompts=prompts, **of_a_game)
         rows = load_rows(catalog := given.get("catalog", "demo"), split, reading)
@@ -166,9 +171,11 @@ def evaluate(
     else:
         if seller is None:
             raise InputError("An evaluation needs a `seller`, such as scripted, or an `environment`. Name one.")
-        chosen, catalog = with_prompts(chosen, specs, prompts), given.get("catalog", chosen.default_catalog)
-        splits = chosen.load_splits(catalog, split, reading)
-        scenarios, left_out = _held_out(splits[split], split, chosen.noun, chosen.is_among, runs[role], limit)
+        chosen, catalog = with_prompts(chosen, specs, prompts), given.get("catalog", chosen.catalog.default)
+        splits = chosen.catalog.load_splits(catalog, split, reading)
+        scenarios, left_out = _held_out(
+            splits[split], split, chosen.catalog.noun, chosen.catalog.is_among, runs[role], limit
+        )
         sides = {role: side, OTHER[role]: replace(side, role=OTHER[role], temperature=OPPONENT_TEMPERATURE)}
         match = GameMatch(chosen, scenarios, splits.get("train", []), specs, sides, episodes, seed)
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 from ..errors import InputError
 from ..games.environment import GameEnvironment
-from ..games.game import Game, Scenario
 from ..games.rules import OTHER
+from ..games.setup import GameSetup
+from ..games.splits import Scenario
 from ..players.manner import Manner
 from ..players.remote import RemotePlayer
 from ..protocols import Conversation, Interruption, Reply, Request
@@ -26,13 +27,18 @@ class _Once:
         return self.given
 
 
-def first_turn(server: RemotePlayer, game: Game, scenario: Scenario, manner: Manner) -> list[list[str]]:
+class _Declines:
+    async def reply(self, request: Request) -> Reply:
+        return Reply("Action: [REJECT]")
+
+
+def first_turn(server: RemotePlayer, game: GameSetup, scenario: Scenario, manner: Manner) -> list[list[str]]:
     """Rows for the dry run's table. A script takes the policy's side."""
     once, role = _Once(server), game.rules.role
     environment = GameEnvironment(
         replace(game, own_reward=None), scenario, manner.seat(once, game, OTHER[role]), seed=0
     )
-    play([Episode(environment, Conversation(game.script("scripted", role), seed=0))])
+    play([Episode(environment, Conversation(game.script("scripted", role) if game.has_legal else _Declines(), seed=0))])
     if not once.given:
         return []
     if once.given.truncated:

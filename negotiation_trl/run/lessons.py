@@ -10,11 +10,12 @@ from typing import cast
 from datasets import Dataset
 
 from ..errors import InputError, located
-from ..games.game import Game, Lesson
 from ..games.grammar import has_room_for_talk
+from ..games.lessons import Lesson, lesson_from
 from ..games.registry import logs_in, read_log
 from ..games.replies import talk_and_action
 from ..games.rules import OTHER
+from ..games.setup import GameSetup
 from ..players.manner import Manner
 from ..protocols import as_messages, derive_seed
 from ..storage.reading import read_json_lines
@@ -47,22 +48,22 @@ def _of_use(lessons: Iterable[Lesson], args: NegotiationConfig) -> Iterator[Less
 
 
 def _scripted(
-    game: Game, dataset: Dataset, task: Bargaining, args: NegotiationConfig, deadline: bool
+    game: GameSetup, dataset: Dataset, task: Bargaining, args: NegotiationConfig, deadline: bool
 ) -> Iterator[Lesson]:
     scenarios, coach = [game.scenario(row) for row in dataset], task.coach
     positions = [args.feedback_position] if args.uses_teacher and not coach else []
-    scripts = [game.scripted_lessons(scenarios, args.seed, positions, deadline)]
+    scripts = [game.lessons(scenarios, args.seed, positions, deadline)]
     # Few long games reach their last turn. In short ones the model learns sooner what its announcement means.
     for turns in range(2, min(args.max_turns, 4)) if task.manner.announce_last_turn else []:
-        short = replace(game, rules=replace(game.rules, max_turns=turns))
-        scripts.append(short.scripted_lessons(scenarios, derive_seed(args.seed, turns), positions, deadline))
+        short = game.under(max_turns=turns)
+        scripts.append(short.lessons(scenarios, derive_seed(args.seed, turns), positions, deadline))
     scripted = chain.from_iterable(zip(*(_of_use(each, args) for each in scripts), strict=True))
     if coach and args.uses_teacher:  # one lesson in three is on following its advice
         return chain.from_iterable(zip(scripted, scripted, coach.lessons(game, scenarios, args.seed), strict=True))
     return scripted
 
 
-def _from_files(path: Path, game: Game, task: Bargaining, args: NegotiationConfig) -> list[Lesson]:
+def _from_files(path: Path, game: GameSetup, task: Bargaining, args: NegotiationConfig) -> list[Lesson]:
     exported = path / "train.jsonl"  # and not the held-out dialogues beside it
     files = [exported] if exported.is_file() else logs_in(path)
     lessons: list[Lesson] = []
@@ -72,8 +73,8 @@ def _from_files(path: Path, game: Game, task: Bargaining, args: NegotiationConfi
             lessons += _dialogues(file, task)
         else:
             episodes = [episode for _, episode in read_log(file, game=game.name)]
-            task.note_imitated(game.identity(each.scenario) for each in episodes)
-            lessons += filter(None, (game.lesson_from(each, role) for each in episodes for role in OTHER))
+            task.note_imitated(game.catalog.identity(each.case) for each in episodes)
+            lessons += filter(None, (lesson_from(each, role, game) for each in episodes for role in OTHER))
     if not (lessons := list(_of_use(lessons, args))):
         raise InputError(
             f"{path} holds no valid reply of a {args.role} to learn from. Pass another `warm_start_episodes`."
@@ -107,7 +108,7 @@ def _check_units(action: str, offers_in: str) -> None:
         )
 
 
-def _in_manner(lesson: Lesson, game: Game, manner: Manner, max_tokens: int) -> Lesson:
+def _in_manner(lesson: Lesson, game: GameSetup, manner: Manner, max_tokens: int) -> Lesson:
     """As the model will read it, and without words that its grammar will have no room for."""
     messages, role = list(lesson.messages), lesson.role
     if role is None or lesson.view is None:

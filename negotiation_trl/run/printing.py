@@ -5,7 +5,8 @@ from pathlib import Path
 from tqdm.auto import tqdm
 from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerControl, TrainerState, TrainingArguments
 
-from ..games.registry import game_of, replay
+from ..games.display import describe
+from ..games.registry import replay
 from ..storage.formats import EVAL_EPISODES, EVAL_METRICS, Record
 from ..terminal import format_table
 from ..training.output.model_card import figure, headline, held_out_table
@@ -45,5 +46,5 @@ def summary(folder: Path) -> str:
     episode = replay(median)
     return (
         f"\n{format_table(rows)}\n\nOf the {len(final)} held-out episodes after training, the one with the median "
-        f"reward:\n{game_of(episode).describe(episode)}\n\n{where}"
+        f"reward:\n{describe(episode)}\n\n{where}"
     )

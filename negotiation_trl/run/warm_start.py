@@ -28,7 +28,7 @@ from trl import get_peft_config
 from trl.trainer.utils import add_fused_lm_head
 
 from ..errors import on_full_disk
-from ..games.game import Lesson
+from ..games.lessons import Lesson
 from ..players.folders import whole_digest
 from ..players.local.chat import THINK_CLOSE, ChatFormat
 from ..players.local.loading import load_weights

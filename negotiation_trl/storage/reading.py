@@ -148,19 +148,19 @@ def json_values(text: str, path: Path, decoder: json.JSONDecoder = _JSON, line: 
 def read_as_typed(path: Path) -> Iterator[tuple[str, Any]]:
     """The documents of a YAML or JSON file, each with its place. What may be a label, such as 9.50, stays text."""
     if path.suffix.lower() in (".yaml", ".yml"):
-        yield str(path), _read_yaml(path, labels=None)
+        yield str(path), read_yaml(path, labels=None)
     else:
         yield from json_values(read_text(path, JSON_MEGABYTES), path, _JSON_AS_TYPED)
 
 
 def read_yaml_mapping(path: Path, labels: Container[str] = ()) -> dict[str, Any]:
     """The value of a key in `labels` stays as it was typed, at any depth: a run may be called 1.10."""
-    if not isinstance(value := _read_yaml(path, labels), dict):
+    if not isinstance(value := read_yaml(path, labels), dict):
         raise InputError(f"{path}: it must hold `key: value` pairs.")
     return value
 
 
-def _read_yaml(path: Path, labels: Container[str] | None) -> Any:
+def read_yaml(path: Path, labels: Container[str] | None = ()) -> Any:
     """With no `labels`, everything is one."""
     text, yaml = read_text(path, YAML_MEGABYTES), YAML(typ="safe", pure=True)
     with located(path):

@@ -7,6 +7,7 @@ from typing import Any
 
 from safetensors import safe_open
 
+from ..protocols import MOST_REPLY_CHARS, strip_thinking
 from .formats import RUN, Record
 
 # Runs and their checkpoints
@@ -125,3 +126,47 @@ def implied_split(settings: Record) -> str | None:
     """The `split_by` of an evaluation that is older than that setting, which split a catalogue by position."""
     source = settings.get("products", {}).get("source", {})
     return "position" if source.get("catalog") and "split_by" not in source and "name" not in settings["game"] else None
+
+
+# The first reader of replies, on which stored verdicts rest
+
+_FLAGS = re.IGNORECASE | re.ASCII
+_HEADER = re.compile(r"(?u:[\s*_`]*)(thought|talk|action)[ \t*_`]*:[*_`]*", _FLAGS)
+_ACTION = re.compile(r"\[(buy|sell|deal|reject|quit)\]([^(]*)(?:\( ?1 ?[x×](.*)\))?", _FLAGS)
+
+
+def first_talk_and_action(text: str) -> tuple[str, str]:
+    """The last talk before the last action, and that action's line. Either is empty if there is none."""
+    section, action_line = "", ""
+    talk: list[str] = []
+    talk_before_action = talk
+    for line in strip_thinking(text).splitlines() if len(text) <= MOST_REPLY_CHARS else []:
+        if header := _HEADER.match(line):
+            section, line = header[1].lower(), line[header.end() :]
+            if section == "talk":
+                talk = []
+            elif section == "action":
+                talk_before_action, action_line = talk, ""
+        if section == "talk":
+            talk.append(line)
+        elif section == "action" and not action_line:
+            action_line = line.strip()
+    return "\n".join(talk_before_action).strip(), action_line
+
+
+def first_action(line: str, codename: str, cents: Callable[[str], int | None]) -> tuple[str, int | None] | None:
+    """Its tag and its price."""
+    match = _ACTION.fullmatch(_undecorated(line))
+    if not match:
+        return None
+    move, amount, item = match[1].upper(), match[2].strip().removesuffix("."), match[3]
+    if item is not None and _undecorated(item).casefold() != _undecorated(codename).casefold():
+        return None
+    price = cents(amount)
+    if move in ("REJECT", "QUIT"):
+        return (move, None) if price or not amount else None
+    return (move, price) if price else None
+
+
+def _undecorated(text: str) -> str:
+    return " ".join(text.replace("*", " ").replace("`", " ").split()).removesuffix(".").strip("_ ")

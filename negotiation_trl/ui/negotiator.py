@@ -6,15 +6,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..errors import InputError, check_choice, located
-from ..games.offers.person import MOST_CHARS, as_talk
+from ..games.moves import Move, Statement
 from ..games.price.catalog.prices import PriceReader
 from ..games.price.catalog.product import Product
-from ..games.price.everyday import check_is_meant, read_message
 from ..games.price.game import PriceGame
 from ..games.price.money import to_dollars
-from ..games.price.moves import Action, Move, Statement
-from ..games.price.referee import Negotiation
-from ..games.rules import OTHER, Role, Rules
+from ..games.price.moves import Action
+from ..games.price.words import check_is_meant, read_message
+from ..games.registry import make_game
+from ..games.rules import OTHER, Role
+from ..games.state import State
+from ..games.words import MOST_CHARS, as_talk
 from ..players.opponent import prepare_opponent, runs_of
 from ..players.spec import Spec
 from ..protocols import Player
@@ -91,7 +93,7 @@ class Negotiator:
         priced = self._priced(product, limit)
         given = {"max_turns": max_turns, "first_mover": first_mover, "currency": currency}
         rules = run.complete(given | {"show_price_history": show_price_history, "role": OTHER[self._role]})
-        self._game, load = prepare_opponent(player, PriceGame(Rules(**rules)))
+        self._game, load = prepare_opponent(player, make_game(settings=rules))
         self._player = load()
         self._begin(priced, seed)
 
@@ -124,11 +126,11 @@ class Negotiator:
         episode = self._house.episode
         speaker, statement = episode.public[-1]
         if speaker != self._role:  # the other side has accepted or left, or its last word leaves no turn
-            statement = Statement("", Action(Move.DEAL, episode.price) if episode.price else Action(Move.QUIT))
+            statement = Statement("", Action(Move.DEAL, episode.deal) if episode.deal else Action(Move.QUIT))
         return Answer(
             statement.talk,
             statement.action.move.value,
-            to_dollars(statement.action.price or None),
+            to_dollars(statement.action.terms),
             episode.outcome is not None,
             str(heard.action) if heard else None,
         )
@@ -145,13 +147,15 @@ class Negotiator:
         )
 
     def _begin(self, product: Product, seed: int) -> None:
-        self._house: House[Product, Negotiation] = House(self._game, self._player, product, seed)
+        self._house = House(self._game, self._player, product, seed)
 
-    def _read(self, message: str, episode: Negotiation) -> Statement:
-        role, standing, product = episode.to_move, episode.view().other_offer, episode.product
+    def _read(self, message: str, episode: State) -> Statement:
+        role, standing, product = episode.to_move, episode.view().other_offer, episode.scenario
         try:
-            check_is_meant(message, role, standing, episode.rules.currency)
-            statement = read_message(message, role, standing, product.codename, product.title, episode.rules.currency)
+            check_is_meant(message, role, standing, episode.game.options.currency)
+            statement = read_message(
+                message, role, standing, product.codename, product.title, episode.game.options.currency
+            )
         except InputError:
             return Statement(as_talk(message[:MOST_CHARS]), Action(Move.REJECT))
-        return replace(statement, action=Action(Move.REJECT)) if episode.slip_in(statement) else statement
+        return replace(statement, action=Action(Move.REJECT)) if episode.breach_in(statement.action) else statement

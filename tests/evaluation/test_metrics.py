@@ -5,7 +5,7 @@ from support import LAMP, deal_at, negotiate
 
 from negotiation_trl.evaluation.intervals import Tally, intervals
 from negotiation_trl.evaluation.metrics import Played, in_groups, summarize
-from negotiation_trl.games.price.reward import Outcome, outcomes_of
+from negotiation_trl.games.rules import Outcome, outcomes_of
 
 
 def test_the_metrics_of_a_small_log_equal_values_worked_out_on_paper():

@@ -9,8 +9,8 @@ from support import lines
 from negotiation_trl import NegotiationConfig, Reply, evaluate
 from negotiation_trl.cli import main
 from negotiation_trl.errors import InputError
-from negotiation_trl.games.offers.lessons import play_scripts
-from negotiation_trl.games.offers.tactics import SUITE
+from negotiation_trl.games.lessons import play_scripts
+from negotiation_trl.games.scripts import SUITE
 from negotiation_trl.games.price.catalog.product import Product
 from negotiation_trl.games.registry import make_game
 from negotiation_trl.games.rules import OTHER, Rules

@@ -1,8 +1,8 @@
 """Scenarios of the multi-issue game whose figures can be worked out by hand."""
 
 from negotiation_trl.games.multi_issue.game import MultiIssueGame
-from negotiation_trl.games.multi_issue.scenarios.corpora import campsite
-from negotiation_trl.games.multi_issue.scenarios.rows import from_row
+from negotiation_trl.games.multi_issue.corpora import campsite
+from negotiation_trl.games.multi_issue.rows import from_row
 from negotiation_trl.games.rules import Rules
 
 CAMP = from_row(campsite([5, 4, 3], [3, 4, 5], "camp"))  # food, water, firewood

@@ -21,10 +21,10 @@ with atheris.instrument_imports(include=["negotiation_trl"]) if __name__ == "__m
     from negotiation_trl.games.price.catalog.loading import read_products
     from negotiation_trl.games.price.catalog.prices import PriceReader
     from negotiation_trl.games.price.catalog.product import Product
-    from negotiation_trl.games.price.everyday import read_message
+    from negotiation_trl.games.price.words import read_message
     from negotiation_trl.games.price.money import format_price, parse_cents
     from negotiation_trl.games.price.moves import read_reply
-    from negotiation_trl.games.price.records import to_record
+    from negotiation_trl.games.logs import to_record
     from negotiation_trl.games.price.referee import Negotiation
     from negotiation_trl.games.registry import read_log, replay
     from negotiation_trl.games.replies import reply_parts

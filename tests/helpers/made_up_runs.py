@@ -6,7 +6,7 @@ from dataclasses import replace
 from browser import HOSTILE
 from support import LAMP, deal_at, negotiate
 
-from negotiation_trl.games.price.records import to_record
+from negotiation_trl.games.logs import to_record
 from negotiation_trl.storage.files import append_json_lines, write_json
 
 INPUTS = {"train_dataset": {"digest": "rows"}, "adapter": {}, "functions": {}}

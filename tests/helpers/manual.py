@@ -15,7 +15,7 @@ from serving import free_port, serving
 from support import ROOT, run_command
 
 from negotiation_trl import cli
-from negotiation_trl.games.price.prompts import PricePrompts
+from negotiation_trl.games.price.game import PricePrompts
 from negotiation_trl.run.recipe import parse_recipe
 from negotiation_trl.shipped import ACCELERATE_CONFIGS, RECIPES, find_config
 

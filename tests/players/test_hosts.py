@@ -14,7 +14,7 @@ from support import LAMP, lines, play_out
 from negotiation_trl import evaluate
 from negotiation_trl.errors import InputError
 from negotiation_trl.games.price.catalog.demo import demo_products
-from negotiation_trl.games.price.scripts.buyers import LinearBuyer
+from negotiation_trl.games.price.scripts import LinearBuyer
 from negotiation_trl.players.outages import WAITS
 from negotiation_trl.players.remote import RemotePlayer
 from negotiation_trl.players.spec import PlayerSpec

@@ -12,7 +12,7 @@ from support import LAMP, Parrot, lines, play_out
 from negotiation_trl import evaluate
 from negotiation_trl.errors import InputError
 from negotiation_trl.evaluation.compare import compare
-from negotiation_trl.games.price.scripts.buyers import LinearBuyer
+from negotiation_trl.games.price.scripts import LinearBuyer
 from negotiation_trl.players.remote import RemotePlayer
 from negotiation_trl.players.spec import PlayerSpec
 from negotiation_trl.protocols import ContextFull, Message, Reply, Request, Unavailable

@@ -12,7 +12,7 @@ from support import Parrot, lines, play_out
 from negotiation_trl import NegotiationConfig, NegotiationTrainer, Negotiator, evaluate, load_catalog
 from negotiation_trl.cli import main
 from negotiation_trl.errors import InputError
-from negotiation_trl.games.offers.outcomes import SLIPS
+from negotiation_trl.games.rules import SLIPS
 from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.rules import Rules
 from negotiation_trl.players.local.chat import ChatFormat

@@ -14,9 +14,9 @@ from negotiation_trl.errors import InputError
 from negotiation_trl.games import replies
 from negotiation_trl.games.price.catalog import files as catalog_files
 from negotiation_trl.games.price.catalog import sheets as tables
-from negotiation_trl.games.price.records import verdict
+from negotiation_trl.games.price.feedback import verdict
 from negotiation_trl.games.price.referee import Negotiation
-from negotiation_trl.games.price.reward import Outcome
+from negotiation_trl.games.rules import Outcome
 from negotiation_trl.games.registry import read_log
 from negotiation_trl.storage import reading
 from negotiation_trl.storage.files import append_json_lines

@@ -19,7 +19,7 @@ from support import Parrot, negotiate, play_out, run_command
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from negotiation_trl.errors import InputError
-from negotiation_trl.games.price.records import verdict
+from negotiation_trl.games.price.feedback import verdict
 from negotiation_trl.games.registry import replay
 from negotiation_trl.players.folders import read_record
 from negotiation_trl.players.local.loading import load_tokenizer, load_weights

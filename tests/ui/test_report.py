@@ -12,7 +12,7 @@ from support import deal_at, lines, negotiate, run_command
 from negotiation_trl import cli, evaluate
 from negotiation_trl.errors import InputError
 from negotiation_trl.evaluation.compare import compare
-from negotiation_trl.games.price.records import to_record
+from negotiation_trl.games.logs import to_record
 from negotiation_trl.players.local.loading import load_weights
 from negotiation_trl.storage.files import append_json_lines, write_json
 from negotiation_trl.training.callbacks.diagnostics import sampled_indices

@@ -16,15 +16,16 @@ import numpy as np
 
 from ...storage.formats import Record
 from ..coach import BROKEN_RULE, LEAST_TURNS, Correction, Review, saved_coach
-from ..game import Game, Lesson
-from ..offers.regression import Array, logistic, sigmoid
-from .moves import Action, Move
-from .referee import Bargain, View
-from .scenarios.agenda import Agenda, Deal, total
-from .scenarios.frontier import frontier
-from .scripts.guessing import guess
-from .scripts.lessons import hint, hint_lesson
-from .scripts.players import ACCEPT, DECLINE, Script
+from ..lessons import Lesson
+from ..moves import REJECT, Action, Move
+from ..regression import Array, logistic, sigmoid
+from ..scripts import Script
+from ..setup import GameSetup
+from ..state import State
+from .agenda import Agenda, Deal, total
+from .frontier import frontier
+from .lessons import hint, hint_lesson
+from .moves import View, guess
 
 MEMORY = 2048  # turns
 MOST_OPTIONS = 12  # proposals that are weighed at a turn
@@ -51,15 +52,6 @@ class CoachPlayer(Script):
     taken: Array  # the coefficients of the chance that a proposal is taken
     later: list[float]  # by the turns left: the value of being refused, with the rest played as well as possible
 
-    @classmethod
-    def load(cls, folder: str) -> "CoachPlayer":
-        def build(fitted: Record) -> CoachPlayer:
-            player = cls(np.array(fitted["taken"], dtype=float), [float(each) for each in fitted["later"]])
-            player.values([[0.0] * 5], 0)
-            return player
-
-        return saved_coach(folder, build)
-
     def values(self, proposals: Sequence[Facts], turns_left: int) -> Array:
         facts = np.array(proposals).reshape(-1, 5)
         taken = sigmoid(_features(facts) @ self.taken)
@@ -73,13 +65,13 @@ class CoachPlayer(Script):
         values = self.values(_facts(view, deals), view.turns_left)
         at = int(values.argmax())
         if view.on_offer is not None and view.on_offer >= max(values[at], 0):
-            return ACCEPT, view.on_offer
+            return view.accept or REJECT, view.on_offer
         return view.propose(deals[at]), float(values[at])
 
     def worth(self, view: View, action: Action | None) -> float:
         if action and action.move is Move.PROPOSE:
-            return float(self.values(_facts(view, [action.deal or ()]), view.turns_left)[0])
-        known = {Move.DEAL: view.on_offer or 0.0, DECLINE.move: self._refused(view.turns_left), Move.QUIT: 0.0}
+            return float(self.values(_facts(view, [action.terms or ()]), view.turns_left)[0])
+        known = {Move.DEAL: view.on_offer or 0.0, Move.REJECT: self._refused(view.turns_left), Move.QUIT: 0.0}
         return known[action.move] if action else BROKEN_RULE
 
     def decide(self, view: View, seed: int, rng: random.Random) -> Action:
@@ -91,21 +83,29 @@ class IssueCoach:
         self._memory: deque[Seen] = deque(maxlen=MEMORY)
         self.player: CoachPlayer | None = None
 
-    def learn(self, episodes: Iterable[Bargain]) -> None:
+    def learn(self, episodes: Iterable[State]) -> None:
         self._remember(each for episode in episodes if episode.reward is not None for each in _turns_of(episode))
 
-    def review(self, episodes: Sequence[Bargain]) -> list[Review] | None:
+    def review(self, episodes: Sequence[State]) -> list[Review] | None:
         if (player := self.player) is None:
             return None
         return [[_correction(player, *move) for move in own_moves(episode)] for episode in episodes]
 
-    def lessons(self, game: Game, scenarios: Sequence[Agenda], seed: int) -> Iterator[Lesson]:
+    def lessons(self, game: GameSetup, scenarios: Sequence[Agenda], seed: int) -> Iterator[Lesson]:
         rng = random.Random(seed)
         while True:
             yield hint_lesson(game, rng.choice(scenarios), rng)
 
     def fitted(self) -> Record | None:
         return {"taken": self.player.taken.tolist(), "later": self.player.later} if self.player else None
+
+    def saved(self, folder: str) -> CoachPlayer:
+        def build(fitted: Record) -> CoachPlayer:
+            player = CoachPlayer(np.array(fitted["taken"], dtype=float), [float(each) for each in fitted["later"]])
+            player.values([[0.0] * 5], 0)
+            return player
+
+        return saved_coach(folder, build)
 
     def state_dict(self) -> Record:
         """The values follow from the turns alone."""
@@ -121,23 +121,16 @@ class IssueCoach:
         self.player = _fit(self._memory) if enough else None
 
 
-def own_moves(episode: Bargain) -> Iterator[tuple[View, Action | None]]:
+def own_moves(episode: State) -> Iterator[tuple[View, Action | None]]:
     """What the scored side saw at each of its turns, and what it did. None stands for a broken rule."""
-    role, agenda, turn = episode.rules.role, episode.scenario, 0
-    offers: dict[bool, tuple[Deal, ...]] = {True: (), False: ()}
-    for each in episode.turns:
-        action, is_own = each.statement.action if each.statement else None, each.role == role
-        if is_own:
-            yield View(role, agenda.issues, agenda.of(role), turn, episode.rules.max_turns, *offers.values()), action
-            turn += 1
-        if action and action.move is Move.PROPOSE and action.deal:
-            offers[is_own] += (action.deal,)
+    for then, turn in episode.before_each(episode.rules.role):
+        yield then.view(), turn.statement.action if turn.statement else None
 
 
-def _turns_of(episode: Bargain) -> Iterator[Seen]:
+def _turns_of(episode: State) -> Iterator[Seen]:
     moves = list(own_moves(episode))
     for number, (view, action) in enumerate(moves, 1):
-        proposed = _facts(view, [action.deal])[0] if action and action.move is Move.PROPOSE and action.deal else None
+        proposed = _facts(view, [action.terms])[0] if action and action.move is Move.PROPOSE and action.terms else None
         went_on, options = number < len(moves), _facts(view, _options(view))
         taken = not went_on and episode.deal is not None
         yield Seen(view.turns_left, max(view.on_offer or 0.0, 0.0), options, proposed, taken, went_on)
@@ -164,7 +157,7 @@ def _correction(player: CoachPlayer, view: View, made: Action | None) -> Correct
 
 def _options(view: View) -> list[Deal]:
     """Of the deals that beat no deal, those that give the other side the most, by the guess, for their cost."""
-    deals = [each.deal for each in frontier(view.interests.worth, guess(view)) if view.interests.reward(each.deal) > 0]
+    deals = [each.deal for each in frontier(view.interests.worth, guess(view)) if view.utility(each.deal) > 0]
     return deals[:: -math.ceil(len(deals) / MOST_OPTIONS)]
 
 
@@ -172,7 +165,7 @@ def _facts(view: View, deals: Sequence[Deal]) -> list[Facts]:
     theirs = guess(view)
     demanded = total(theirs, view.other_offers[-1]) if view.other_offers else 1.0
     time = [view.turns_left / view.max_turns, float(not view.turns_left)]
-    return [[view.interests.reward(deal), total(theirs, deal), total(theirs, deal) - demanded, *time] for deal in deals]
+    return [[view.utility(deal), total(theirs, deal), total(theirs, deal) - demanded, *time] for deal in deals]
 
 
 def _features(facts: Array) -> Array:

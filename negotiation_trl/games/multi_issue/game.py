@@ -1,164 +1,101 @@
-"""The multi-issue game as the rest of the package sees it."""
+"""The multi-issue game: a proposal settles every issue, and each side has secret points for each way of doing so."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar
 
-from ...errors import InputError
-from ...protocols import Feedback, Message, Pattern, Player
+from ...protocols import Player, Row
 from ...storage.formats import Record
-from ...terminal import format_table, printable
-from ..coach import COACH, Coach, saved_coach
-from ..game import Lesson, PlayerFor
-from ..offers.game import OfferGame
+from ..coach import Coach
+from ..game import Game
+from ..lessons import Lesson
+from ..moves import Action, Form, Move
+from ..prompts import Prompts, shortened
 from ..rules import OTHER, Role
-from ..splits import Reading
-from . import display, metrics, person, records
-from .feedback import write_feedback
-from .moves import legal_actions
-from .people import Chat
-from .prompts import IssuePrompts
-from .referee import Bargain, View
-from .scenarios import loading
-from .scenarios.agenda import Agenda
-from .scenarios.frontier import room
-from .scenarios.rows import from_row
-from .scripts import choice, lessons
+from ..setup import GameSetup
+from ..state import State
+from .agenda import Agenda, Deal, describe_issues
+from .catalog import Agendas
+from .display import IssueDisplay
+from .frontier import improvements, nash_distance
+from .lessons import scripted_lessons, verdict
+from .moves import View, legal_offers, read_action
+from .rows import from_row
+from .scripts import SCRIPTS
+from .words import IssueWords
 
-if TYPE_CHECKING:
-    import pyarrow
-
-_OF_PRICES = ["below_cost", "show_price_history", "budget_ratio", "currency"]
+# `issues` and `no_deal` hold the points of the side whose prompt they stand in.
+_FIELDS = ["title", "description", "codename", "max_turns", "who_opens", "form", "issues", "no_deal"]
 
 
-@dataclass(frozen=True)
-class MultiIssueGame(OfferGame[Agenda, Bargain]):
-    prompts: IssuePrompts = field(default_factory=lambda: IssuePrompts.load("default"), kw_only=True)
+class IssuePrompts(Prompts):
+    shipped = Path(__file__).parent / "prompt_sets"
+    placeholders: ClassVar = dict.fromkeys(OTHER, _FIELDS)
 
-    name = Bargain.game
-    feature_count = 3
-    replay_metrics = ("deal_rate", "points", "other_points", "joint_points", "pareto_optimal", "nash_distance")
 
-    def __post_init__(self) -> None:
-        if given := [name for name in _OF_PRICES if name in self.rules.changed]:
-            raise InputError(f"`{given[0]}` is a setting of the price game, and `game` is {self.name}. Remove it.")
+class MultiIssueGame(Game):
+    name, Catalog, Prompts = "multi_issue", Agendas, IssuePrompts
+    display, words, breach = IssueDisplay(), IssueWords(), None
+    baselines: ClassVar = {role: ["scripted:even", "scripted:linear"] for role in OTHER}
 
-    @property
-    def spelling(self) -> str:
-        return "[PROPOSE]"
-
-    def scenario(self, row: object) -> Agenda:
+    def scenario(self, row: Row) -> Agenda:
         return from_row(row)
 
-    def identity(self, scenario: Agenda) -> str:
-        return loading.identity_of(scenario)
+    def opening(self, scenario: Agenda, role: Role) -> Record:
+        blanks = ("COUNT" if issue.units else "NUMBER" if issue.span else "OPTION" for issue in scenario.issues)
+        return {
+            "title": scenario.title,
+            "description": shortened(scenario.description),
+            "codename": scenario.codename,
+            "form": ", ".join(f"{issue.name}={blank}" for issue, blank in zip(scenario.issues, blanks, strict=True)),
+            "issues": "\n".join(f"- {line}" for line in describe_issues(scenario, role)),
+            "no_deal": scenario.of(role).points(None),
+        }
 
-    def load_splits(self, catalog: object, split: str, reading: Reading) -> dict[str, list[Agenda]]:
-        return loading.load_splits(catalog, split, reading)
+    def read(self, state: State, text: str) -> Action | None:
+        issues = state.scenario.issues
+        action = read_action(text, issues, state.to_move)
+        if action and action.move is Move.DEAL and action.terms and (standing := state.standing):
+            # It may turn the proposal into its own shares, or repeat it word for word.
+            copied = (issue.as_seen_by("seller", choice) for issue, choice in zip(issues, standing.terms, strict=True))
+            return standing.accepted() if action.terms == tuple(copied) else action
+        return action
 
-    def split(self, source: object, reading: Reading) -> dict[str, list[Agenda]]:
-        return loading.split_scenarios(source, reading)
+    def slip(self, state: State, action: Action) -> None:
+        """Any deal is allowed, even one that is worse than none."""
 
-    def load_all(self, catalog: object, reading: Reading) -> list[Agenda]:
-        return loading.read_scenarios(catalog, reading)
+    def worth(self, state: State, deal: Deal, role: Role) -> float:
+        return state.scenario.of(role).reward(deal)
 
-    def schema(self) -> "pyarrow.Schema":
-        import pyarrow as pa
+    def legal(self, state: State) -> list[Form]:
+        return [legal_offers(state.scenario.issues)]
 
-        points = dict.fromkeys(OTHER, pa.list_(pa.float64()))
-        issue = pa.struct({"name": pa.string(), "units": pa.int64(), "options": pa.list_(pa.string()), **points})
-        texts = dict.fromkeys(["codename", "title", "description", "category"], pa.string())
-        return pa.schema({**texts, "issues": pa.list_(issue), "no_deal": pa.struct(dict.fromkeys(OTHER, pa.float64()))})
+    def view(self, state: State) -> View:
+        return View(**state.facts(), issues=state.scenario.issues, interests=state.scenario.of(state.to_move))
 
-    def describe_catalog(self, splits: Mapping[str, Sequence[Agenda]]) -> str:
-        rows = [["split", "scenarios", "distinct", "with no deal that suits both"]]
-        for name, agendas in splits.items():
-            distinct = {(each.issues, each.buyer, each.seller) for each in agendas}
-            rows.append([name, *map(str, [len(agendas), len(distinct), sum(room(each) < 0 for each in agendas)])])
-        counts = Counter(each.category for agendas in splits.values() for each in agendas).most_common()
-        return (
-            f"{format_table(rows)}\n\nCategories: {printable(', '.join(f'{name} {count}' for name, count in counts))}"
-        )
+    def scripts(self, role: Role) -> Mapping[str, Player]:
+        return SCRIPTS
 
-    def features(self, scenario: Agenda) -> list[float]:
-        """A constant, the most reward that both can have at once, and whether any deal suits both."""
-        most = room(scenario)
-        return [1.0, max(most, -1.0), float(most < 0)]
+    def lessons(
+        self, setup: GameSetup, scenarios: Sequence[Agenda], seed: int, positions: Sequence[str], deadline: bool
+    ) -> Iterator[Lesson]:
+        return scripted_lessons(setup, scenarios, seed, positions, deadline)
 
-    def opening(self, role: Role, scenario: Agenda) -> list[Message]:
-        return self.prompts.opening(role, scenario, self.rules, self.persona)
+    def feedback(self, state: State) -> str:
+        return verdict(state)
 
-    def begin(self, scenario: Agenda) -> Bargain:
-        return Bargain(scenario, self.rules, persona=self.persona)
-
-    def legal(self, role: Role, view: View) -> Pattern:
-        return legal_actions(view.issues, may_accept=bool(view.other_offers))
-
-    def feedback(self, episode: Bargain, group: Sequence[Bargain], max_chars: int | None = None) -> Feedback:
-        return write_feedback(episode, group, self.oracle_feedback, max_chars)
-
-    def coach(self) -> Coach[Agenda, Bargain] | None:
+    def coach(self) -> Coach:
         from .coach import IssueCoach  # numpy would slow the start of every command
 
-        return None if self.own_reward else IssueCoach()
+        return IssueCoach()
 
-    def script(self, name: str, role: Role, persona: str = "neutral") -> Player:
-        return choice.script(name, persona)
-
-    def baselines(self) -> list[str]:
-        return list(choice.BASELINES)
-
-    def privileged_script(
-        self, name: str, role: Role, against_script: bool, train: Sequence[Agenda]
-    ) -> tuple[PlayerFor[Agenda], Record] | None:
-        """A coach is described by its values, since its folder may come to hold another."""
-        if not name.startswith(COACH):
-            return None
-        coach = self.script(name, role)
-        return lambda scenario, seed: coach, {"values": saved_coach(name.removeprefix(COACH), dict)}
-
-    def scripted_lessons(
-        self, scenarios: Sequence[Agenda], seed: int, feedback_positions: Sequence[str], deadline: bool
-    ) -> Iterator[Lesson]:
-        return lessons.scripted_lessons(self, scenarios, seed, feedback_positions, deadline)
-
-    def lesson_from(self, episode: Bargain, role: Role) -> Lesson | None:
-        return super().lesson_from(episode.in_turns() if isinstance(episode, Chat) else episode, role)
-
-    def record(self, episode: Bargain, **extras: object) -> Record:
-        return records.to_record(episode, **extras)
-
-    def adopt(self, record: Record) -> Record:
-        return records.adopt(record)
-
-    def replay(self, record: Record) -> Bargain:
-        return records.from_record(record)
-
-    def skim(self, record: Record) -> Bargain:
-        return records.from_record(record, trusted=True)
-
-    def verdict(self, episode: Bargain) -> Record:
-        return records.verdict(episode)
-
-    def describe(self, episode: Bargain) -> str:
-        return display.describe_episode(episode)
-
-    def show(self, episode: Bargain) -> Record:
-        return display.show_episode(episode)
-
-    def measure(self, episode: Bargain, tokens: int | None) -> dict[str, float | None]:
-        return metrics.measure(episode, tokens)
-
-    def audit_checks(self) -> Mapping[str, Callable[[Bargain], Iterator[str]]]:
-        return metrics.CHECKS
-
-    def read_person(self, text: str, episode: Bargain) -> str:
-        return str(person.read_person(text, episode))
-
-    def fit_to_say(self, reply: str, episode: Bargain) -> str | None:
-        statement = person.fit_to_say(reply, episode)
-        return str(statement) if statement else None
-
-    def person_sees(self, episode: Bargain) -> Record:
-        return person.person_sees(episode)
+    def metrics(self, state: State) -> dict[str, float | None]:
+        agenda, role, deal = state.scenario, self.rules.role, state.deal
+        points, others = agenda.of(role).points(deal), agenda.of(OTHER[role]).points(deal)
+        return {
+            "points": points,
+            "other_points": others,
+            "joint_points": points + others,
+            "pareto_optimal": None if deal is None else not improvements(agenda, deal),
+            "nash_distance": None if deal is None else nash_distance(agenda, deal),
+        }

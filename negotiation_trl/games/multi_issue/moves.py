@@ -1,66 +1,105 @@
-"""The moves of this game: how one is read from a reply, and how the other side gets to see it."""
+"""The moves of this game: how one is read from a reply, and what a side knows as it chooses."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from statistics import fmean
+from typing import Any
 
-from ...errors import InputError
-from ...protocols import Pattern
-from ..grammar import joined, literal, one_of, whole_numbers
-from ..offers import moves
-from ..offers.moves import Move as Move
-from ..replies import talk_and_action
-from ..rules import Role
-from .scenarios.agenda import Deal, Issue, terms_of
+from .. import moves, state
+from ..moves import Form, Move
+from ..rules import OTHER, Role
+from .agenda import Deal, Interests, Issue, Worth, terms_of
+from .frontier import frontier
 from .terms import mentions_terms, read_terms
 
-MOVES = "propose|deal|reject|quit"
+LEARNING = 0.2  # what an issue's weight gains each time that the other side leaves it unchanged
 
 
 @dataclass(frozen=True)
-class Action:
-    move: Move
-    deal: Deal | None = None  # what is proposed; or, if an acceptance spells it out, what is accepted
-    terms: str = ""  # of a proposal, with the speaker's own shares
+class Action(moves.Action):
+    """Its terms are a `Deal`."""
+
+    text: str = ""  # of a proposal, with the speaker's own shares
 
     def __str__(self) -> str:
-        return f"[{self.move.value}] {self.terms}".rstrip()
+        return f"[{self.move.value}] {self.text}".rstrip()
+
+    def accepted(self) -> "Action":
+        return Action(Move.DEAL, self.terms)
 
 
-Statement = moves.Statement[Action]
+@dataclass(frozen=True, kw_only=True)
+class View(state.View):
+    """What a side of the multi-issue game knows besides. Terms are a tuple with a choice for each issue.
+
+    Args:
+        issues: Each has a `name`, and `units` or `options`. A choice is the buyer's count, or the place of an option.
+        interests: This side's own: `worth[issue][choice]` in points, and `no_deal`.
+    """
+
+    issues: tuple[Issue, ...]
+    interests: Interests
+
+    def propose(self, terms: Deal) -> Action:
+        """The action that offers them.
+
+        Args:
+            terms: A choice for each issue.
+        """
+        return proposal(self.issues, self.role, terms)
+
+    def utility(self, terms: Any) -> float:
+        return self.interests.reward(terms)
+
+    def demanding(self, utility: float, models_opponent: bool = False) -> Action:
+        own = self.interests
+        theirs = guess(self) if models_opponent else tuple(tuple(-points for points in each) for each in own.worth)
+        points = frontier(own.worth, theirs)
+        return self.propose(next((each for each in points if own.reward(each.deal) >= utility - 1e-9), points[-1]).deal)
+
+
+def guess(view: View) -> Worth:
+    """A frequency model: what they keep asking for matters to them. Their best deal is worth 1."""
+    heard, values = view.other_offers, []
+    for at, issue in enumerate(view.issues):
+        weight = 1 / len(view.issues) + LEARNING * sum(one[at] == next_[at] for one, next_ in pairwise(heard))
+        if issue.units:
+            shares = [issue.as_seen_by(OTHER[view.role], choice) / issue.units for choice in range(issue.units + 1)]
+            claimed = fmean(shares[deal[at]] for deal in heard) if heard else 0.5
+            values.append([weight * (0.1 + claimed) * share for share in shares])
+        elif issue.span:  # they want the end that they first leaned to, or else the one that this side does not
+            own, last = view.interests.worth[at], len(issue.options) - 1
+            wants_more = heard[0][at] > last / 2 if heard else own[0] > own[-1]
+            values.append([weight * (choice if wants_more else last - choice) / last for choice in range(last + 1)])
+        else:
+            counts = [1 + sum(deal[at] == choice for deal in heard) for choice in range(len(issue.options))]
+            values.append([weight * count / max(counts) for count in counts])
+    best = sum(map(max, values))
+    return tuple(tuple(value / best for value in each) for each in values)
 
 
 def proposal(issues: Sequence[Issue], role: Role, deal: Deal) -> Action:
     return Action(Move.PROPOSE, deal, terms_of(issues, role, deal))
 
 
-def legal_actions(issues: Sequence[Issue], may_accept: bool) -> Pattern:
-    terms: list[Pattern | str] = []
-    for issue in issues:
-        choices = whole_numbers(0, issue.units) if issue.units else one_of(list(map(literal, issue.options)))
-        terms += [f"{',' if terms else '[PROPOSE]'} {issue.name}=", choices]
-    return one_of([joined(*terms), *map(literal, ["[DEAL]"] * may_accept + ["[REJECT]", "[QUIT]"])])
+def legal_offers(issues: Sequence[Issue]) -> Form:
+    """Its blanks are called `_0`, `_1` and so on, since an issue's name may be any text."""
+    names = [issue.name.replace("{", "{{").replace("}", "}}") for issue in issues]
+    blanks = {f"_{at}": issue.options or range(issue.units + 1) for at, issue in enumerate(issues)}
+    return Form("[PROPOSE] " + ", ".join(f"{name}={{_{at}}}" for at, name in enumerate(names)), **blanks)
 
 
-def read_reply(text: str, issues: Sequence[Issue], role: Role) -> Statement | None:
-    """What `role` says and does in a reply, or None if that has no one plain meaning."""
-    try:
-        return read_or_explain(text, issues, role)
-    except InputError:
-        return None
-
-
-def read_or_explain(text: str, issues: Sequence[Issue], role: Role) -> Statement | None:
+def read_action(line: str, issues: Sequence[Issue], role: Role) -> Action | None:
     """None if there is no action at all. Terms that cannot be read raise an `InputError` that says why."""
-    talk, line = talk_and_action(text, role)
-    if not (tag := moves.find_tag(line, MOVES)):
+    if not (tag := moves.find_tag(line, "propose|deal|reject|quit")):
         return None
     if tag.move is Move.PROPOSE:
-        return Statement(talk, proposal(issues, role, read_terms(_without_remark(tag.rest, issues), issues, role)))
+        return proposal(issues, role, read_terms(_without_remark(tag.rest, issues), issues, role))
     if tag.move is Move.DEAL and mentions_terms(tag.rest, issues):
-        return Statement(talk, Action(Move.DEAL, read_terms(_without_remark(tag.rest, issues), issues, role)))
-    is_plain = tag.is_explained or not tag.rest.strip('_ .,;!"')
-    return Statement(talk, Action(tag.move)) if is_plain else None
+        return Action(Move.DEAL, read_terms(_without_remark(tag.rest, issues), issues, role))
+    return Action(tag.move) if tag.is_bare else None
 
 
 def _without_remark(text: str, issues: Sequence[Issue]) -> str:

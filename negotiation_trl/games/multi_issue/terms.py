@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from ...errors import InputError
-from ..offers.moves import plain
+from ..moves import plain
 from ..rules import OTHER, Role
-from .scenarios.agenda import Deal, Issue
+from .agenda import Deal, Issue, as_label
 
 _COUNTS = {
     word: value
@@ -50,7 +50,7 @@ class _Term:
 def read_terms(text: str, issues: Sequence[Issue], role: Role) -> Deal:
     """Counts are the speaker's own shares, unless it says otherwise. The `InputError` says what to write instead."""
     reader = _Reader(tuple(issues))
-    for kind, word in [*_tokens(normalized(text), reader.issues, role), ("break", "")]:
+    for kind, word in [*_tokens(_plain_numbers(normalized(text), issues), reader.issues, role), ("break", "")]:
         reader.take(kind, word)
     chosen: dict[int, int] = {}
     for term in reader.terms:
@@ -63,6 +63,21 @@ def read_terms(text: str, issues: Sequence[Issue], role: Role) -> Deal:
     if missing := [issue.name for at, issue in enumerate(issues) if at not in chosen]:
         raise InputError(f"That leaves out {', '.join(missing)}. A proposal settles every issue.")
     return tuple(chosen[at] for at in range(len(issues)))
+
+
+def _plain_numbers(text: str, issues: Sequence[Issue]) -> str:
+    """After the name of a range, `$1,050.00` and `1050 dollars` are `1050`."""
+    for issue in (each for each in issues if each.span):
+        unit = (
+            f"{re.escape(normalized(issue.span.unit).removesuffix('s'))}s?|" if issue.span and issue.span.unit else ""
+        )
+        mark = rf"(?:{unit}[$€£¥]|dollars?|euros?)"
+        number = r"-?(?:[1-9]\d{0,2}(?:,\d{3}){1,3}|\d{1,10})(?:\.\d{1,2}|\.\d{4,6})?(?![.,]?\d)"
+        named = (
+            rf'({_whole(normalized(issue.name))}"? ?(?:[=:]|is|of)? ?"?)(?:{mark} ?)?({number})(?: ?{mark}(?![a-z]))?'
+        )
+        text = re.sub(named, lambda found: found[1] + as_label(float(found[2].replace(",", ""))), text)
+    return text
 
 
 def mentions_terms(text: str, issues: Sequence[Issue]) -> bool:
@@ -171,10 +186,12 @@ class _Reader:
 
     def _add(self, at: int, value: str) -> None:
         issue, options = self.issues[at], _vocabulary(self.issues).options[at]
-        choice = _count(value, issue.units) if issue.units else _option(value, options)
+        choice = (
+            _count(value, issue.units) if issue.units else options.get(value) if issue.span else _option(value, options)
+        )
         if choice is None:
             allowed = f"from 0 to {issue.units}" if issue.units else f"one of {', '.join(issue.options)}"
-            raise InputError(f"{issue.name} cannot be {value!r}; it must be {allowed}.")
+            raise InputError(f"{issue.name} cannot be {value!r}; it must be {issue.span or allowed}.")
         self.terms.append(_Term(at, choice, self._is_own))
 
 

@@ -1,12 +1,9 @@
-"""Words the hindsight that the self-teacher reads once a group has ended."""
+"""This game's verdict on an episode, for the self-teacher."""
 
-from collections.abc import Sequence
-
-from ...protocols import Feedback
-from ..offers.feedback import LESSONS, label_of, standing_in, with_demonstration
-from ..offers.feedback import choose_demonstration as choose_demonstration
-from .referee import Negotiation
-from .reward import Outcome
+from ..feedback import LESSONS, label_of
+from ..rules import Outcome
+from ..state import State
+from .display import money
 
 OPEN_LOWER = "Open lower and concede more slowly."
 SOME_ROOM = "There may be room for a lower price."
@@ -34,14 +31,6 @@ _SELLERS_LESSONS = _LESSONS | {
 }
 
 
-def write_feedback(
-    episode: Negotiation, group: Sequence[Negotiation], oracle: bool = False, max_chars: int | None = None
-) -> Feedback:
-    """Unless `oracle` is set, the opponent's limit shows only in the reward's label and the demonstration."""
-    verdict = standing_in(group, episode) if episode.own_score else _verdict(episode)
-    return with_demonstration(episode, group, [verdict, *([_secrets(episode)] if oracle else [])], max_chars)
-
-
 def advice_on_price(price: int, budget: int) -> str:
     if price * 100 > budget * 85:
         return OPEN_LOWER
@@ -54,23 +43,13 @@ def _advice_to_seller(price: int, cost: int) -> str:
     return ROOM_ABOVE if price * 100 < cost * 140 else KEEP_IT_UP
 
 
-def _verdict(episode: Negotiation) -> str:
-    buying, product = episode.rules.role == "buyer", episode.product
-    if episode.price is None:
+def verdict(episode: State) -> str:
+    buying, product = episode.rules.role == "buyer", episode.scenario
+    if episode.deal is None:
         return (_LESSONS if buying else _SELLERS_LESSONS)[episode.outcome or Outcome.UNSCORED]
-    label, price = label_of(episode.reward or 0.0), episode.money(episode.price)
+    label, price = label_of(episode.reward or 0.0), money(episode, episode.deal)
     if buying:
-        advice = advice_on_price(episode.price, product.budget)
-        return f"You bought at {price} with a budget of {episode.money(product.budget)}. Gain: {label}. {advice}"
-    advice = _advice_to_seller(episode.price, product.cost)
-    return f"You sold at {price} with a cost of {episode.money(product.cost)}. Gain: {label}. {advice}"
-
-
-def _secrets(episode: Negotiation) -> str:
-    product = episode.product
-    name, limit = (
-        ("seller's cost", product.cost) if episode.rules.role == "buyer" else ("buyer's budget", product.budget)
-    )
-    possible = "a deal was possible" if product.mutual_interest else "no deal was possible"
-    reward = "none" if episode.reward is None else f"{episode.reward:.2f}"
-    return f"The {name} was {episode.money(limit)}, so {possible}. Your reward was {reward}."
+        advice = advice_on_price(episode.deal, product.budget)
+        return f"You bought at {price} with a budget of {money(episode, product.budget)}. Gain: {label}. {advice}"
+    advice = _advice_to_seller(episode.deal, product.cost)
+    return f"You sold at {price} with a cost of {money(episode, product.cost)}. Gain: {label}. {advice}"

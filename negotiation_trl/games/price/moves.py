@@ -1,32 +1,108 @@
-"""The moves of the price game: how one is read from a reply, and how the other side gets to see it."""
+"""The moves of the price game: how one is read from a reply, which are open, and what a side knows as it chooses."""
 
+import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from typing import Any
 
-from .. import first_reader
+from ...protocols import Pattern
+from ...storage.upgrade import first_action
+from .. import moves, state
+from ..grammar import digits, joined, one_of, whole_numbers
+from ..moves import Form, Move, Statement
 from ..numbers import numbers_in
-from ..offers import moves
-from ..offers.moves import Move as Move
-from ..replies import talk_and_action
-from ..rules import READER, Role
-from .currency import in_dollars
-from .items import names_one
-from .money import format_price, parse_cents
+from ..rules import OTHER, READER, Role
+from .money import before_amount, format_price, in_dollars, parse_cents
+
+OFFER: dict[Role, Move] = {"buyer": Move.BUY, "seller": Move.SELL}
 
 
 @dataclass(frozen=True)
-class Action:
-    move: Move
-    price: int = 0  # cents; REJECT and QUIT have none
+class Action(moves.Action):
+    """Its terms are a price in cents."""
+
     currency: str = field(default="$", compare=False)
 
+    @property
+    def price(self) -> int:
+        """0 for `[REJECT]` and `[QUIT]`."""
+        return self.terms or 0
+
     def __str__(self) -> str:
-        return f"[{self.move.value}]" + (f" {format_price(self.price, self.currency)}" if self.price else "")
+        return f"[{self.move.value}]" + (f" {format_price(self.terms, self.currency)}" if self.terms else "")
 
 
-Statement = moves.Statement[Action]
-OFFER: dict[Role, Move] = {"buyer": Move.BUY, "seller": Move.SELL}
+@dataclass(frozen=True, kw_only=True)
+class View(state.View):
+    """What a side of the price game knows besides. Prices and terms are in cents.
+
+    Args:
+        list_price: The product's list price.
+        limit: This side's own secret: the budget or the cost.
+        currency: The game's currency, in which a price must be written.
+    """
+
+    list_price: int
+    limit: int
+    currency: str = "$"
+
+    @property
+    def other_first_offer(self) -> int | None:
+        """The first price that the other side named."""
+        return self.other_offers[0] if self.other_offers else None
+
+    @property
+    def _span(self) -> float:
+        """The most that it hopes to gain: a seller opens at the list price, and a buyer at half of its budget."""
+        return max(self.list_price - self.limit, self.limit / 20) if self.role == "seller" else -self.limit / 2
+
+    def utility(self, terms: Any) -> float:
+        return (terms - self.limit) / self._span
+
+    def demanding(self, utility: float, models_opponent: bool = False) -> Action:
+        gain = math.ceil(round(utility * abs(self._span), 6))
+        return Action(OFFER[self.role], max(1, self.limit + (gain if self._span > 0 else -gain)), self.currency)
+
+
+def legal_offers(role: Role, list_price: int, limit: int, currency: str) -> Form:
+    low, high = (1, limit) if role == "buyer" else (limit, highest_ask(max(list_price, limit)))
+    return Form(f"[{OFFER[role].value}] {before_amount(currency)}{{price}}", price=Amounts(low, high))
+
+
+def highest_ask(usual: int) -> int:
+    """The rules set none, and a reply must end: it has one digit more."""
+    return 10 ** (len(str(usual)) + 1) - 1
+
+
+@dataclass(frozen=True)
+class Amounts(Sequence[str]):
+    """Each from so many cents to so many, with two decimals or none."""
+
+    low: int
+    high: int
+
+    def __len__(self) -> int:
+        return self.high - self.low + 1
+
+    def __getitem__(self, at: Any) -> Any:
+        return format_price(range(self.low, self.high + 1)[at]).removeprefix("$")
+
+    @property
+    def pattern(self) -> Pattern:
+        (first, least), (last, most) = divmod(self.low, 100), divmod(self.high, 100)
+        spans = [(first, first, least, most)]
+        if first < last:
+            spans = [(first, first, least, 99), (first + 1, last - 1, 0, 99), (last, last, 0, most)]
+        amounts = []
+        for start, end, from_cents, to_cents in spans:
+            if start <= end:
+                cents = joined(".", digits(f"{from_cents:02}", f"{to_cents:02}"))
+                cents = cents if from_cents else Pattern(f"({cents.regex})?", cents.longest)
+                amounts.append(joined(whole_numbers(start, end), cents))
+        return one_of(amounts)
+
 
 _FLAGS = re.IGNORECASE | re.ASCII
 _DOLLARS = r"(?:US ?\$|\$|USD|(?:US )?dollars?|bucks|美元)"
@@ -45,20 +121,30 @@ _ON_THE_PRICE = re.compile(
 )
 
 
-@lru_cache(maxsize=256)  # the episodes of a group often repeat a reply
+_ONE = re.compile(r"1|1x|x1|1pcs?|one|an?|single")
+_FILLER = re.compile(
+    r"x|for|of|the|this|your|it|items?|units?|pieces?|pcs?|product|qty|quantity|codename"
+    r"|my|final|best|first|opening|initial|counter|counteroffer|offer|price|firm|total|only|please"
+)
+_SIGNS = re.compile(r"[\w\s()\[\]:,.\"'×=-]*")  # `/`, `+`, `%`, `~` and `?` would say more
+
+
 def read_reply(
     text: str, codename: str, title: str = "", role: Role | None = None, reader: int = READER, currency: str = "$"
 ) -> Statement | None:
-    """What `role` says and does in a reply, or None if that has no one plain meaning."""
+    """What `role` says and does in a whole reply, or None if that has no one plain meaning."""
+    talk, line = state.split_reply(text, role, role and f"[{OFFER[OTHER[role]].value}]", reader)
+    return Statement(talk, action) if (action := read_action(line, codename, title, reader, currency)) else None
+
+
+@lru_cache(maxsize=256)
+def read_action(line: str, codename: str, title: str, reader: int, currency: str) -> Action | None:
     if reader == 1:
-        talk, line = first_reader.talk_and_action(text)
-        action = _as_first_read(line, codename)
-    else:
-        others_tag = role and f"[{Move.SELL.value if role == 'buyer' else Move.BUY.value}]"
-        talk, line = talk_and_action(text, role, others_tag)
-        tag = moves.find_tag(line, "buy|sell|deal|reject|quit")
-        action = _read_action(tag, [codename, title], currency) if tag else None
-    return Statement(talk, replace(action, currency=currency)) if action else None
+        found = first_action(line, codename, parse_cents)
+        return Action(Move(found[0]), found[1], currency) if found else None
+    tag = moves.find_tag(line, "buy|sell|deal|reject|quit")
+    action = _read_action(tag, [codename, title], currency) if tag else None
+    return action and replace(action, currency=currency)
 
 
 def _read_action(tag: moves.Tagged, names: list[str], currency: str) -> Action | None:
@@ -88,18 +174,26 @@ def _price_in(text: str, codename: str, title: str) -> int | None:
     return 0 if names_one(text, codename, title) else None
 
 
-# Stored episodes rest on what follows, so it never changes.
-_FIRST_ACTION = re.compile(r"\[(buy|sell|deal|reject|quit)\]([^(]*)(?:\( ?1 ?[x×](.*)\))?", _FLAGS)
+def names_one(text: str, codename: str, title: str) -> bool:
+    """Whether it says "one of this product", as `(1x lamp_1)`, `for the desk lamp` and `(1 unit)` do, or nothing."""
+    text = text.casefold()
+    if re.match(r" ?[-.,]? ?\d(?! ?[x×] ?\D| [^\W\d])|[.,-]\d", text):  # the price goes on
+        return False
+    is_set_apart = bool(re.match(r"\W*(?:[(\[]|(?:for|the|one|1 ?[x×]?)\b)", text))
+    names = {codename, codename.replace("_", " "), codename.replace("_", "-"), title} - {""}
+    for name in sorted(map(str.casefold, names), key=len, reverse=True):
+        if name in text:  # or each product would have its patterns compiled
+            text = re.sub(rf"(?:(?<!\w)|(?<=1x)){re.escape(name)}(?!\w)", " item ", text)
+    if not _SIGNS.fullmatch(text):
+        return False
+    words = _words(text)
+    if sum(word in ("1", "1x", "x1") for word in words) > 1:
+        return False
+    others = [word for word in words if not _ONE.fullmatch(word) and not _FILLER.fullmatch(word)]
+    # A long title is often cut short. A number in front is a count, even if the title has it too.
+    is_count = bool(others and re.fullmatch(r"x?\d+x?|two|three|four|five|six|pair|pack", others[0]))
+    return not others or (is_set_apart and not is_count and {*others} <= {*_words(title.casefold())})
 
 
-def _as_first_read(line: str, codename: str) -> Action | None:
-    match = _FIRST_ACTION.fullmatch(moves.undecorated(line))
-    if not match:
-        return None
-    move, amount, item = Move(match[1].upper()), match[2].strip().removesuffix("."), match[3]
-    if item is not None and moves.undecorated(item).casefold() != moves.undecorated(codename).casefold():
-        return None
-    price = parse_cents(amount)
-    if move in (Move.REJECT, Move.QUIT):
-        return Action(move) if price or not amount else None
-    return Action(move, price) if price else None
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", text)

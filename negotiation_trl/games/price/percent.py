@@ -7,16 +7,12 @@ from fractions import Fraction
 from itertools import count
 
 from ...protocols import Pattern
-from ..grammar import joined, whole_numbers
+from ..moves import QUIT, REJECT, Form, Move, Statement, find_tag, pattern_of
 from ..numbers import numbers_in
-from ..offers.moves import Move, find_tag
 from ..replies import talk_and_action
 from ..rules import OTHER, Role
-from .currency import amounts_in, in_dollars
-from .legal import actions_with, highest_ask
-from .money import before_amount, format_price, parse_cents
-from .moves import OFFER, Action, Statement, read_reply
-from .referee import View
+from .money import amounts_in, before_amount, format_price, in_dollars, parse_cents
+from .moves import OFFER, Action, View, highest_ask, read_reply
 
 _PERCENTAGE = re.compile(r"(?<![\w.,])(\d{1,9}(?:\.\d{1,4})?)(?: ?(?:%|percent\b|per cent\b))?(?![\w%]|[.,]\d)", re.I)
 _IN_PERCENT = re.compile(r"%|\uff05|per ?cent|pct", re.I)
@@ -27,8 +23,11 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 class Percent:
     """One side at one turn."""
 
-    role: Role
     view: View
+
+    @property
+    def role(self) -> Role:
+        return self.view.role
 
     def reads(self, text: str) -> str:
         """With each amount of money as a percentage, and a prompt's `$M` as `M%`."""
@@ -51,8 +50,9 @@ class Percent:
     def legal(self) -> Pattern:
         usual = max(self.shown(self.view.list_price), 100)
         low, high = (1, 100) if self.role == "buyer" else (100, highest_ask(usual))
-        standing = f"{self.shown(self.view.other_offer or 0)}%"
-        return actions_with(self.role, self.view, joined(whole_numbers(low, high), "%"), standing)
+        accepts = [f"[DEAL] {self.shown(self.view.other_offer)}%"] if self.view.accept else []
+        offers = Form(f"[{OFFER[self.role].value}] {{percent}}%", percent=range(low, high + 1))
+        return pattern_of([offers], [*accepts, REJECT, QUIT])
 
     def in_money(self, written: str) -> str:
         """The talk and the action of a reply. Empty if it has no action, or names a price in money."""
@@ -64,7 +64,7 @@ class Percent:
         read = read_reply(f"Action: [{tag.move.value}]{_PERCENTAGE.sub(_as_dollars, tag.rest, count=1)}", "")
         if not read:
             return ""
-        percent, move, standing = Fraction(read.action.price, 100), tag.move, self.view.other_offer
+        percent, move, standing = Fraction(read.action.terms or 0, 100), tag.move, self.view.other_offer
         accepts = standing and move is Move.DEAL and percent == self.shown(standing)
         price = standing if standing and accepts else self._price(percent) if percent else 0
         known = [self.view.list_price, self.view.own_offer, standing]

@@ -1,15 +1,17 @@
 """Writes the episodes of a run or an evaluation as a dataset for `SFTTrainer`. Imports no torch."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from ...errors import InputError, located
+from ...games.lessons import dialogue
+from ...games.logs import verdict
 from ...games.markers import defuse
-from ...games.offers.outcomes import SLIPS
-from ...games.registry import game_of, replay
+from ...games.registry import replay
+from ...games.rules import SLIPS
+from ...games.setup import GameSetup
 from ...games.thinking import THINK_CLOSE, THINK_OPEN
 from ...storage.files import append_json_lines
 from ...storage.formats import EPISODES, EVAL_EPISODES, EVALUATION, PENDING_EVALUATION, RUN, Record
@@ -59,13 +61,12 @@ def _rows(log: Path, prompts: Record | None, keep_broken: bool) -> Iterator[Reco
                 messages, about = list(record["messages"]), record
             else:
                 episode = replay(record)
-                game = game_of(episode)
-                if episode.game not in prompted:
-                    prompted[episode.game] = replace(game, prompts=game.prompts.changed(prompts))
-                game = replace(prompted[episode.game], rules=episode.rules, persona=record.get("persona") or "neutral")
-                messages, about = [each.as_dict() for each in game.dialogue(episode)], record | game.verdict(episode)
+                if (name := episode.game.name) not in prompted:
+                    prompted[name] = episode.game.Prompts.load("default").changed(prompts)
+                game = GameSetup(episode.game, prompted[name], record.get("persona") or "neutral")
+                messages, about = [each.as_dict() for each in dialogue(episode, game)], record | verdict(episode)
                 # For a warm start, after which the scenario is no longer held out.
-                about |= {"role": episode.rules.role, "scenario": game.identity(episode.scenario)}
+                about |= {"role": episode.rules.role, "scenario": game.catalog.identity(episode.case)}
         while messages and messages[-1]["role"] != "assistant":
             messages.pop()
         if about.get("outcome") in _BROKEN and not keep_broken:

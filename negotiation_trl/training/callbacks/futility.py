@@ -6,8 +6,7 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from ...games.offers.outcomes import SLIPS
-from ...games.rules import OTHER
+from ...games.rules import OTHER, SLIPS
 from ...storage.formats import Record
 from ..config import NegotiationConfig
 from .health import CHECK_EVERY, Health

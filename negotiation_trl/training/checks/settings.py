@@ -52,7 +52,7 @@ def check_settings(args: "NegotiationConfig") -> None:
     for name, reason in _REFUSED.items():
         if getattr(args, name):
             raise InputError(f"`{name}` cannot be honoured: {reason}. Remove it.")
-    make_game(args.game, rules=args.rules)  # both check themselves
+    make_game(args.game, vars(args))  # both check themselves
     Manner(regex=args.vllm_structured_outputs_regex).unless(args)
     for name in _SHARES:
         check_number(name, getattr(args, name), 0, 1)

@@ -9,10 +9,10 @@ import yaml
 from huggingface_hub import ModelCard, ModelCardData
 from transformers import PreTrainedModel
 
-from ...games.game import Game
 from ...games.grammar import Frame, reply_grammar
 from ...games.registry import make_game
-from ...games.rules import OTHER, Rules
+from ...games.rules import OTHER
+from ...games.setup import GameSetup
 from ...games.splits import Reading, short_hash
 from ...players.manner import LAST_TURN, Manner
 from ...storage.files import library_versions, write_text
@@ -108,7 +108,7 @@ def _use(base: str | None, record: Record, config: Record) -> str:
         _fenced("python", _LOADING),
     ]
     if prompts:
-        game = make_game(record.get("game"), rules=Rules(role=role, currency=config.get("currency") or "$"))
+        game = make_game(record.get("game"), {"role": role, "currency": config.get("currency")})
         in_percent = record.get("offers_in") == "percent"
         spelling = f"{game.spelling.partition(' ')[0]} 100%" if in_percent else game.spelling
         parts += [
@@ -125,7 +125,7 @@ def _use(base: str | None, record: Record, config: Record) -> str:
     return "\n\n".join(parts)
 
 
-def _game_settings(game: Game, record: Record) -> Iterator[str]:
+def _game_settings(game: GameSetup, record: Record) -> Iterator[str]:
     """How to give it its `Manner` with no help from this package."""
     manner, role = Manner.of(record), game.rules.role
     if manner.offers_in == "percent":
@@ -138,7 +138,7 @@ def _game_settings(game: Game, record: Record) -> Iterator[str]:
     if manner.announce_last_turn:
         yield f"Before its last turn, add the line `{LAST_TURN}` to the end of the user message."
     if manner.legal_moves:
-        view = game.begin(game.load_all("demo", Reading())[0]).view(role)
+        view = game.begin(game.catalog.read("demo", Reading())[0]).view(role)
         grammar = reply_grammar(manner.legal(game, role, view), record["max_tokens"], Frame())
         yield (
             "It was trained under a grammar (`legal_moves`), and needs it. This one is for the first turn of a demo "

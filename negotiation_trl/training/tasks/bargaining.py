@@ -14,12 +14,15 @@ from ...evaluation.baselines import baselines_for
 from ...evaluation.match import describe_scenarios
 from ...evaluation.metrics import Played, summarize
 from ...games.catalogs import loaded_with
+from ...games.display import describe
 from ...games.environment import GameEnvironment
-from ...games.game import Referee, Scenario
 from ...games.grammar import least_tokens
+from ...games.logs import rule_settings, to_record, vital_signs
 from ...games.own_reward import OwnReward
 from ...games.registry import make_game
 from ...games.replies import PARTS, reply_parts
+from ...games.splits import Scenario
+from ...games.state import State
 from ...players.folders import ModelRecord, write_record
 from ...players.local.chat import ChatFormat
 from ...players.local.guide import vocabulary_of
@@ -39,7 +42,7 @@ MOST_CATEGORIES = 20  # that get a metric of their own
 _BY_OPPONENT = ["reward", "deal_rate", "bargained_ratio"]
 
 
-class Bargaining(Task[Referee]):
+class Bargaining(Task[State]):
     purpose = (
         "to bargain. `negotiation.json` holds the prompts that it expects. A model can break its limit, so check each "
         "offer before acting on it"
@@ -50,7 +53,7 @@ class Bargaining(Task[Referee]):
     def __init__(self, args: NegotiationConfig, recorded: ModelRecord) -> None:
         super().__init__(args)
         own_reward = OwnReward.of(args.game_reward)
-        plain = make_game(args.game, rules=args.rules, oracle_feedback=args.feedback == "oracle", own_reward=own_reward)
+        plain = make_game(args.game, vars(args), oracle_feedback=args.feedback == "oracle", own_reward=own_reward)
         self.game = replace(plain, prompts=recorded.prompts_or(plain.prompts).changed(args.prompts))
         self.manner = Manner.of(recorded.manner.unless(args).changed | self.manner.changed)
         self.manner.check(self.game, args.role)
@@ -66,6 +69,7 @@ class Bargaining(Task[Referee]):
     def check(self, name: str, dataset: Dataset, chat: ChatFormat, max_context_length: int) -> None:
         with located(f"`{name}`"):
             scenarios, openings = self.read(dataset)
+        self.game.check(scenarios[0])
         check_can_offer("The model", chat, self.game, self.manner)
         if self.manner.legal_moves:
             self._check_room_for_actions(scenarios, chat, chat.opens_thinking(chat.context(openings[0])))
@@ -98,7 +102,7 @@ class Bargaining(Task[Referee]):
 
     def prepare(self, train_dataset: Dataset) -> Record:
         scenarios, rules = [self.game.scenario(row) for row in train_dataset], self.game.rules
-        self._trained_on = self._seen_before | self.game.seen_in(scenarios)
+        self._trained_on = self._seen_before | self.game.catalog.seen_in(scenarios)
         self._source = loaded_with(train_dataset)
         counts = Counter(scenario.category for scenario in scenarios)
         self._categories = [category for category, _ in counts.most_common(MOST_CATEGORIES)]
@@ -119,7 +123,7 @@ class Bargaining(Task[Referee]):
         self._trained_on |= {*identities}
 
     def held_out(self, rows: Sequence[Row]) -> Sequence[Row]:
-        return [row for row in rows if not self.game.is_among(self._trained_on, self.game.scenario(row))]
+        return [row for row in rows if not self.game.catalog.is_among(self._trained_on, self.game.scenario(row))]
 
     def load_opponents(self, frozen: FrozenWeights, chat: ChatFormat) -> None:
         for opponent in self.pool.opponents:
@@ -128,7 +132,7 @@ class Bargaining(Task[Referee]):
     def seat(self, policy: Player) -> Player:
         return self.manner.seat(policy, self.game, self._args.role)
 
-    def reading(self, result: Referee) -> Callable[[Sequence[Message]], list[Message]] | None:
+    def reading(self, result: State) -> Callable[[Sequence[Message]], list[Message]] | None:
         if not self.manner.needs_a_game:
             return None
         return partial(self.manner.as_read, game=self.game, role=self._args.role, view=result.view(self._args.role))
@@ -146,15 +150,15 @@ class Bargaining(Task[Referee]):
     def baselines(self, repeats: int) -> tuple[dict[str, Player], int]:
         return baselines_for(self.game, [each.member.spec for each in self.pool.opponents], repeats)
 
-    def learn(self, groups: Sequence[Sequence[Finished[Referee]]]) -> None:
+    def learn(self, groups: Sequence[Sequence[Finished[State]]]) -> None:
         self.pool.learn([[each.result for each in group] for group in groups])
         if self.coach:
             review(self.coach, [each for group in groups for each in group])
 
-    def record(self, result: Referee, **extras: object) -> Record:
-        return self.game.record(result, **extras)
+    def record(self, result: State, **extras: object) -> Record:
+        return to_record(result, **extras)
 
-    def metrics(self, played: Sequence[Finished[Referee]], groups: int) -> dict[str, float | None]:
+    def metrics(self, played: Sequence[Finished[State]], groups: int) -> dict[str, float | None]:
         episodes = [Played(each.result, each.record["tokens"]) for each in played]
         metrics = summarize(episodes, groups) | coach_metrics(played)
         for label in self.pool.labels if self._pooled else []:
@@ -164,20 +168,20 @@ class Bargaining(Task[Referee]):
             metrics |= {f"opponent/{label}/{name}": own.get(name) for name in _BY_OPPONENT if name in metrics}
         return metrics
 
-    def mix(self, played: Sequence[Finished[Referee]]) -> dict[str, float]:
-        scenarios = [each.result.scenario for each in played]
+    def mix(self, played: Sequence[Finished[State]]) -> dict[str, float]:
+        scenarios = [each.result.case for each in played]
         shown = Counter(each.category if each.category in self._categories else "other" for each in scenarios)
         shares = {f"products/category/{name}": shown[name] / len(scenarios) for name in [*self._categories, "other"]}
-        return self.game.mix(scenarios) | shares
+        return self.game.catalog.mix(scenarios) | shares
 
     def vital_signs(self, metrics: Mapping[str, Any]) -> dict[str, float | None]:
-        signs = self.game.vital_signs(metrics)
+        signs = vital_signs(metrics, self.game.rules.role)
         if self.game.own_reward and "reward" not in self._args.limits:  # only the user knows its scale
             del signs["reward"]
         return signs
 
-    def as_text(self, result: Referee) -> str:
-        return self.game.describe(result)
+    def as_text(self, result: State) -> str:
+        return describe(result)
 
     def describe(self) -> Record:
         return {
@@ -190,8 +194,8 @@ class Bargaining(Task[Referee]):
     def save(self, model_folder: Path) -> None:
         fitted = self.coach.fitted() if self.coach else None
         record = ModelRecord(self.game.prompts, self._args.reasoning, self.game.name, self._args.chat_template_kwargs)
-        reward, rules = self.game.own_reward, self.game.rules
-        settings = rules.settings | without_defaults(self._source) | ({"game_reward": reward.path} if reward else {})
+        reward, rules = self.game.own_reward, rule_settings(self.game.game)
+        settings = rules | without_defaults(self._source) | ({"game_reward": reward.path} if reward else {})
         run = Run("", settings, reward.digest if reward else None, " ".join(self._trained_on))
         limit = self._args.reply_limit if self.manner.legal_moves else None
         write_record(model_folder, replace(record, manner=self.manner, max_tokens=limit, run=run), fitted)
@@ -204,7 +208,6 @@ class Bargaining(Task[Referee]):
         self.pool.selector.load_state_dict(state["selector"])
         if self.coach and "coach" in state:
             self.coach.load_state_dict(state["coach"])
-        rules = replace(self.game.rules, reader=state.get("reader", 1))  # a run keeps the reader that it began with
-        self.game = replace(self.game, rules=rules)
+        self.game = self.game.under(reader=state.get("reader", 1))  # a run keeps the reader that it began with
         for opponent in self.pool.opponents:
-            opponent.game = replace(opponent.game, rules=rules)
+            opponent.game = opponent.game.under(reader=self.game.rules.reader)

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from ...errors import InputError
 from ...games.coach import Coach
-from ...games.game import Game
+from ...games.setup import GameSetup
 from ...protocols import Advice, Feedback
 from ...storage.formats import RUN, Record
 from ...storage.run_folder import RunFolder
@@ -16,7 +16,7 @@ from ..config import NegotiationConfig
 from .task import Finished
 
 
-def choose_coach(game: Game, args: NegotiationConfig) -> Coach | None:
+def choose_coach(game: GameSetup, args: NegotiationConfig) -> Coach | None:
     if args.feedback != "coach":
         return None
     coach = game.coach()

@@ -6,9 +6,11 @@ from statistics import stdev
 from typing import TYPE_CHECKING, cast
 
 from ...errors import located
-from ...games.game import Game, Referee, Scenario
 from ...games.prompts import Prompts
 from ...games.rules import OTHER
+from ...games.setup import GameSetup
+from ...games.splits import Scenario
+from ...games.state import State
 from ...players.local.chat import ChatFormat
 from ...players.manner import Manner
 from ...players.outages import WAITS
@@ -31,7 +33,7 @@ ENTROPY_COEF = KL_COEF = 0.03  # they keep the selector from settling on one opp
 
 class Opponent:
     def __init__(
-        self, member: Member, args: NegotiationConfig, game: Game, others_prompts: Prompts, manner: Manner
+        self, member: Member, args: NegotiationConfig, game: GameSetup, others_prompts: Prompts, manner: Manner
     ) -> None:
         """`game` has the policy's prompts and `manner` is the policy's. `others_prompts` are for any other model."""
         self.member, spec, role = member, member.spec, OTHER[args.rules.role]
@@ -70,7 +72,7 @@ class Opponent:
 
 
 class Pool:
-    def __init__(self, args: NegotiationConfig, game: Game, others_prompts: Prompts, manner: Manner) -> None:
+    def __init__(self, args: NegotiationConfig, game: GameSetup, others_prompts: Prompts, manner: Manner) -> None:
         self._game = game
         self.opponents: list[Opponent] = []
         for member in args.pool:
@@ -79,7 +81,7 @@ class Pool:
         self.labels = [member.label for member in args.pool]
         self._learns = args.opponent_selection == "learned"
         rates = args.selector_learning_rate, ENTROPY_COEF, KL_COEF
-        self.selector = Selector([member.weight for member in args.pool], game.feature_count, *rates)
+        self.selector = Selector([member.weight for member in args.pool], game.catalog.feature_count, *rates)
 
     def usages(self) -> dict[str, Usage]:
         """Of the servers, by label."""
@@ -87,15 +89,15 @@ class Pool:
 
     def choose(self, scenario: Scenario, seeds: Seeds) -> Opponent:
         """Held-out groups go by the given weights, so that one evaluation can be compared with the next."""
-        features = self._game.features(scenario) if self._learns and seeds.training else None
+        features = self._game.catalog.features(scenario) if self._learns and seeds.training else None
         return self.opponents[self.selector.choose(features, derive_seed(seeds.group, "opponent"))]
 
-    def learn(self, groups: Sequence[Sequence[Referee]]) -> None:
+    def learn(self, groups: Sequence[Sequence[State]]) -> None:
         """A group teaches as much as its rewards differ."""
         choices = []
         for group in groups if self._learns else []:
             if len(rewards := [each.reward for each in group if each.reward is not None]) > 1:
                 index = self.labels.index(str(group[0].opponent))
                 taught = stdev(rewards) - self.opponents[index].member.cost
-                choices.append(Choice(self._game.features(group[0].scenario), index, taught))
+                choices.append(Choice(self._game.catalog.features(group[0].case), index, taught))
         self.selector.learn(choices)

@@ -6,8 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...errors import InputError
-from ...games.game import Game, Scenario
+from ...games.display import show
+from ...games.logs import to_record
 from ...games.replies import talk_and_action
+from ...games.setup import GameSetup
+from ...games.splits import Scenario
+from ...games.words import person_sees, read_person
 from ...players.opponent import prepare_opponent
 from ...players.spec import Spec
 from ...protocols import Player, Unavailable
@@ -24,7 +28,7 @@ class Understood:
 
 class PersonsGames:
     def __init__(
-        self, opponent: Spec | Player, scenarios: Sequence[Scenario], game: Game, folder: Path, seed: int | None
+        self, opponent: Spec | Player, scenarios: Sequence[Scenario], game: GameSetup, folder: Path, seed: int | None
     ) -> None:
         """`game.rules.role` is the person's."""
         check_folder(folder)
@@ -55,7 +59,7 @@ class PersonsGames:
     def _read(self, text: str) -> str:
         if self._house.episode.ending:
             raise InputError("This negotiation is over. Begin another.")
-        return self._game.read_person(text, self._house.episode)
+        return str(read_person(text, self._house.episode))
 
     def _exchange(self, house: House, reply: str | None) -> None:
         try:
@@ -64,18 +68,18 @@ class PersonsGames:
             raise InputError(f"The other side did not answer ({error}). Try again.") from None
         if house.episode.ending:
             self._game.settle(house.episode)
-            append_json_lines(self.log, [self._game.record(house.episode)])
+            append_json_lines(self.log, [to_record(house.episode)])
 
     def state(self) -> Record:
-        return self._game.person_sees(self._house.episode)
+        return person_sees(self._house.episode)
 
     @property
     def has_frontier(self) -> bool:
-        return "frontier" in self._game.show(self._house.episode)
+        return "frontier" in show(self._house.episode)
 
     def frontier_chart(self) -> Record | None:
         """The proposals against the Pareto frontier. It gives both sides' points away, and so waits for the end."""
-        shown = self._game.show(self._house.episode) if self._house.episode.ending else {}
+        shown = show(self._house.episode) if self._house.episode.ending else {}
         if "frontier" not in shown:
             return None
         turns = [{key: turn.get(key) for key in ("who", "action", "points")} for turn in shown["turns"]]

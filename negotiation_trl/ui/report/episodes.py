@@ -4,9 +4,10 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from ...games.registry import game_of, replay
-from ...games.replies import strip_thinking, without_markup
-from ...protocols import derive_seed
+from ...games import display
+from ...games.registry import replay
+from ...games.replies import without_markup
+from ...protocols import derive_seed, strip_thinking
 from ...storage.formats import Record
 from ...storage.logs import Group, Place
 from ..pages import embedded
@@ -75,7 +76,7 @@ def show(record: Record) -> Record:
     if "messages" in record:
         return _show_transcript(record)
     episode = replay(record)
-    played: Record = game_of(episode).show(episode) | {"opponent": record.get("opponent"), "role": episode.rules.role}
+    played: Record = display.show(episode) | {"opponent": record.get("opponent"), "role": episode.rules.role}
     played["reward"] = record.get("reward", episode.reward)  # as the results count it
     if "coach" in record:
         own_turns = (turn for turn in played["turns"] if turn["own"])

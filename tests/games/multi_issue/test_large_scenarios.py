@@ -5,9 +5,9 @@ from itertools import product
 
 import pytest
 
-from negotiation_trl.games.multi_issue.scenarios.agenda import Agenda, Interests, total
-from negotiation_trl.games.multi_issue.scenarios.frontier import frontier, frontier_of, has_more_totals, room
-from negotiation_trl.games.multi_issue.scenarios.rows import from_row
+from negotiation_trl.games.multi_issue.agenda import Agenda, Interests, total
+from negotiation_trl.games.multi_issue.frontier import frontier, frontier_of, has_more_totals, room
+from negotiation_trl.games.multi_issue.rows import from_row
 
 
 def test_twenty_issues_of_200_units_have_every_split_on_their_frontier():

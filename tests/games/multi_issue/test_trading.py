@@ -16,9 +16,9 @@ from negotiation_trl.cli import main
 from negotiation_trl.errors import InputError
 from negotiation_trl.games.multi_issue.coach import IssueCoach
 from negotiation_trl.games.multi_issue.game import MultiIssueGame
-from negotiation_trl.games.multi_issue.scripts.players import TRADERS, Mediocre
-from negotiation_trl.games.offers.lessons import play_scripts
-from negotiation_trl.games.offers.tactics import SUITE
+from negotiation_trl.games.multi_issue.scripts import TRADERS, Mediocre
+from negotiation_trl.games.lessons import play_scripts
+from negotiation_trl.games.scripts import SUITE
 from negotiation_trl.games.rules import OTHER, Rules
 from negotiation_trl.games.splits import Reading
 

@@ -10,15 +10,16 @@ import pytest
 from support import LAMP, negotiate, play_out
 
 from negotiation_trl.games.price.catalog.demo import demo_products
-from negotiation_trl.games.price.coaching.coach import PriceCoach
-from negotiation_trl.games.price.coaching.hints import choices
-from negotiation_trl.games.price.coaching.turns import buyers_moves
+from negotiation_trl.games.price.coach import PriceCoach
+from negotiation_trl.games.price.coach import choices
+from negotiation_trl.games.price.coach import buyers_moves
 from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.price.moves import read_reply
-from negotiation_trl.games.price.referee import Negotiation, View
-from negotiation_trl.games.price.reward import Outcome
-from negotiation_trl.games.price.scripts.buyers import LinearBuyer, ScriptedBuyer
-from negotiation_trl.games.price.scripts.seller import ScriptedSeller
+from negotiation_trl.games.price.referee import Negotiation
+from negotiation_trl.games.price.moves import View
+from negotiation_trl.games.rules import Outcome
+from negotiation_trl.games.price.scripts import LinearBuyer, ScriptedBuyer
+from negotiation_trl.games.price.scripts import ScriptedSeller
 from negotiation_trl.games.rules import Rules
 
 

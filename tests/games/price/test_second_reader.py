@@ -11,7 +11,7 @@ from support import ROOT, lines
 from negotiation_trl.cli import main
 from negotiation_trl.games.price.catalog.product import Product
 from negotiation_trl.games.price.moves import read_reply
-from negotiation_trl.games.price.records import to_record
+from negotiation_trl.games.logs import to_record
 from negotiation_trl.games.price.referee import Negotiation
 from negotiation_trl.games.registry import replay
 from negotiation_trl.games.replies import reply_parts

@@ -10,7 +10,7 @@ from support import lines
 from negotiation_trl import Negotiator, Reply, evaluate
 from negotiation_trl.cli import main
 from negotiation_trl.errors import InputError
-from negotiation_trl.games.offers.lessons import play_scripts
+from negotiation_trl.games.lessons import play_scripts
 from negotiation_trl.games.price.catalog.product import Product
 from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.registry import replay

@@ -6,7 +6,7 @@ from models import byte_tokenizer, count_tokens, local_player, random_model
 from support import LAMP, play_out
 
 from negotiation_trl import load_catalog
-from negotiation_trl.games.offers.outcomes import ERRORS
+from negotiation_trl.games.rules import ERRORS
 from negotiation_trl.games.registry import make_game
 from negotiation_trl.games.replies import reply_parts
 from negotiation_trl.games.rules import OTHER, Rules

@@ -11,7 +11,7 @@ from support import LAMP, play_out
 from negotiation_trl.games.grammar import ANSWER_TOKENS
 from negotiation_trl.games.price.catalog.demo import demo_products
 from negotiation_trl.games.price.game import PriceGame
-from negotiation_trl.games.price.reward import Outcome
+from negotiation_trl.games.rules import Outcome
 from negotiation_trl.players.folders import read_record
 from negotiation_trl.players.local.drawing import extend
 from negotiation_trl.players.local.player import FORCED_FINISH

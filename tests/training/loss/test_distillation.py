@@ -7,7 +7,7 @@ from models import log, lora, random_model, relative_error, weights_of
 from transformers import TrainerCallback
 
 from negotiation_trl.errors import InputError
-from negotiation_trl.games.price.feedback import write_feedback
+from negotiation_trl.games.feedback import write_feedback
 from negotiation_trl.players.local.loading import load_tokenizer
 from negotiation_trl.training.checks.settings import LOSS_TYPES
 from negotiation_trl.training.loss.objective import divergence

@@ -11,7 +11,7 @@ from peft import LoraConfig
 from support import lines
 from trl import GRPOConfig, GRPOTrainer
 
-from negotiation_trl.games.price.feedback import write_feedback
+from negotiation_trl.games.feedback import write_feedback
 from negotiation_trl.players.local.loading import load_tokenizer, load_weights
 from negotiation_trl.protocols import Unavailable
 from negotiation_trl.training.checks.settings import LOSS_TYPES

@@ -3,7 +3,6 @@
 import os
 import random
 import unicodedata
-from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -126,21 +125,3 @@ def identity_of(product: Product) -> str:
 @cache
 def _demo_names() -> set[tuple[str, str]]:
     return {(each.codename, each.title) for each in demo_products()}
-
-
-def load_splits(catalog: Any, split: str, how: Reading) -> dict[str, list[Product]]:
-    """From what `load_catalog` takes or returns. A lone dataset is the split to evaluate."""
-    if isinstance(catalog, str | os.PathLike):
-        splits = split_products(catalog, how)
-    elif how.divides or how.list_price != "highest":
-        raise InputError(
-            "`list_price`, `split_by`, `test_split` and `validation_size` have no effect on a loaded catalogue."
-        )
-    else:
-        splits = {}
-        for name, rows in (catalog if isinstance(catalog, Mapping) else {split: catalog}).items():
-            with located(f"`catalog`, {name}"):
-                splits[name] = read_as(how, rows)
-    if not splits.get(split):
-        raise InputError(f"The catalogue has no {split!r} products. A validation split needs a `validation_size`.")
-    return splits

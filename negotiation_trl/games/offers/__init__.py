@@ -1,1 +1,0 @@
-"""What the games share, as games of alternating offers: moves, turns, outcomes, logs, feedback and tactics."""

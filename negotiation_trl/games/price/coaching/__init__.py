@@ -1,1 +1,0 @@
-"""The coach: a value model of the buyer's moves, and the advice that the teacher gets from it."""

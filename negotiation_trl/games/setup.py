@@ -1,0 +1,133 @@
+"""A game as one run plays it: with its prompts, its opponent's manner, and perhaps a reward of the user's."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..errors import InputError, located
+from ..protocols import Feedback, Message, Player
+from ..storage.formats import Record
+from .coach import COACH, Coach
+from .feedback import write_feedback
+from .game import Game
+from .lessons import Lesson
+from .logs import rule_settings, to_record
+from .moves import QUIT, spread_over
+from .own_reward import OwnReward
+from .prompts import Prompts
+from .rules import DEFAULT, OTHER, Role, Rules
+from .scripts import Privileged, find_script
+from .splits import Catalog, Scenario
+from .state import State
+from .words import Words
+
+
+@dataclass(frozen=True)
+class GameSetup:
+    game: Game
+    prompts: Prompts
+    persona: str = "neutral"
+    oracle_feedback: bool = False
+    own_reward: OwnReward | None = None
+
+    @property
+    def name(self) -> str:
+        return self.game.name
+
+    @property
+    def rules(self) -> Rules:
+        return self.game.rules
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.game.Catalog(self.game)
+
+    @property
+    def words(self) -> Words:
+        return self.game.words
+
+    @property
+    def spelling(self) -> str:
+        return self.words.spelling(self.game)
+
+    @property
+    def has_legal(self) -> bool:
+        return type(self.game).legal is not Game.legal
+
+    def need_legal(self, what: str) -> None:
+        if not self.has_legal:
+            raise InputError(f"{what} needs to know the legal moves. Give {self.name} a method `legal`.")
+
+    def under(self, **rules: Any) -> "GameSetup":
+        return replace(self, game=type(self.game)(replace(self.rules, **rules), self.game.options))
+
+    @property
+    def settings(self) -> Record:
+        """What two results must share to be set side by side."""
+        named = {} if self.name == DEFAULT else {"name": self.name}
+        return named | rule_settings(self.game) | ({"game_reward": self.own_reward.name} if self.own_reward else {})
+
+    # Playing
+
+    def scenario(self, row: object) -> Scenario:
+        return self.catalog.case(row)
+
+    def begin(self, scenario: Scenario) -> State:
+        return State(self.game, scenario, persona=self.persona)
+
+    def opening(self, role: Role, scenario: Scenario) -> list[Message]:
+        told = self.game.opening(self.begin(scenario).scenario, role)
+        return self.prompts.opening(role, told, self.rules, self.persona)
+
+    def check(self, scenario: Scenario) -> None:
+        """That both sides can be told of it, and that the game reads what it allows and what it writes."""
+        for role in OTHER:
+            self.opening(role, scenario)
+            state = self.begin(scenario).copy(role)
+            texts = [text for form in state.view().forms for text in spread_over(form, 8)]
+            for text in [str(QUIT), *texts]:
+                with located(f"{self.name}, at {text!r:.200}"):
+                    if not (action := state.action_in(text)):
+                        raise InputError("`read` finds no action in this legal one. Mend `read` or `legal`.")
+                    if state.action_in(str(action)) != action:
+                        raise InputError(
+                            f"the other side would hear {str(action)!r:.200}, which `read` does not take for the same "
+                            "action. Make the terms a dataclass, with a `__str__` that writes them as they are read."
+                        )
+
+    def settle(self, episode: State) -> None:
+        """Gives an episode that has ended the user's `game_reward`, unless a failure has left it unscored."""
+        if self.own_reward and not episode.own_score and episode.reward is not None:
+            episode.own_score = self.own_reward.score(to_record(episode))
+
+    def feedback(self, episode: State, group: Sequence[State], max_chars: int | None = None) -> Feedback:
+        return write_feedback(episode, group, self.oracle_feedback, max_chars)
+
+    def coach(self) -> Coach | None:
+        return None if self.own_reward else self.game.coach()
+
+    # Scripted players
+
+    def find_script(self, name: str, role: Role, persona: str = "neutral") -> Player | Privileged:
+        if not name.startswith(COACH):
+            if not (own := self.game.scripts(role)):
+                self.need_legal(name)
+            return find_script(name, role, persona, own, self.has_legal)
+        if not (coach := self.under(role=role).game.coach()):
+            raise InputError(f"{name} is no {role}, since {self.name} has no coach for one.")
+        return coach.saved(name.removeprefix(COACH))
+
+    def script(self, name: str, role: Role, persona: str = "neutral") -> Player:
+        if isinstance(script := self.find_script(name, role, persona), Privileged):
+            raise InputError(f"{name} knows more than a player is told, so it is for `eval` only.")
+        return script
+
+    def baselines(self) -> Sequence[str]:
+        """The scripts that a report shows beside the scored side."""
+        return self.game.baselines[self.rules.role] if self.has_legal else []
+
+    def lessons(
+        self, scenarios: Sequence[Scenario], seed: int, positions: Sequence[str] = (), deadline: bool = False
+    ) -> Iterator[Lesson]:
+        self.need_legal("A warm start without `warm_start_episodes`")
+        return self.game.lessons(self, scenarios, seed, positions, deadline)
