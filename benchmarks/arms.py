@@ -178,8 +178,8 @@ def this_trainer(setting: Setting, **settings: Any) -> dict[str, float]:
         _train(trainer, probe)
 
     turns = [turn for episode in episodes for turn in episode.turns]
-    for episode in episodes if args.sdpo_lambda < 1 else []:
-        turns += teacher_turns(episode, [], trainer._setup.chat, args.feedback_position, 8192)[0]
+    for episode in episodes if trainer.run_plan.sdpo_lambda < 1 else []:
+        turns += teacher_turns(episode, [], trainer._setup.chat, trainer.run_plan.feedback_position, 8192)[0]
     return probe.report() | {"distinct_tokens": distinct([turn.context + turn.reply[:-1] for turn in turns])}
 
 

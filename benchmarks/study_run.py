@@ -11,14 +11,12 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 
 from datasets import Dataset, DatasetDict
+from negotiation_trl.games.price.referee import Negotiation
 from transformers import PrinterCallback, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from negotiation_trl import NegotiationConfig, NegotiationTrainer
 from negotiation_trl.games.coach import Review
-from negotiation_trl.games.price.coach import PriceCoach
-from negotiation_trl.games.price.coach import choices
-from negotiation_trl.games.price.coach import buyers_moves
-from negotiation_trl.games.price.referee import Negotiation
+from negotiation_trl.games.price.coach import PriceCoach, buyers_moves, choices
 from negotiation_trl.games.price.scripts import LinearBuyer
 from negotiation_trl.protocols import Player
 from negotiation_trl.rollout.episodes import Episode

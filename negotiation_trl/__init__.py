@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .games.moves import Action, Form
     from .games.state import State, View
     from .run.evaluate import evaluate
+    from .run.run import Run
     from .training.config import NegotiationConfig
     from .training.trainer import NegotiationTrainer
     from .ui.negotiator import Negotiator
@@ -36,6 +37,7 @@ __all__ = [
     "Player",
     "Reply",
     "Request",
+    "Run",
     "State",
     "Step",
     "Unavailable",
@@ -55,6 +57,7 @@ _HOMES = {
     "NegotiationTrainer": ".training.trainer",
     "Negotiator": ".ui.negotiator",
     "OpenEnvClient": ".environments.clients",
+    "Run": ".run.run",
     "evaluate": ".run.evaluate",
     "json_action": ".environments.service",
     "load_catalog": ".games.catalogs",

@@ -11,8 +11,9 @@ from threading import Thread
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-# Where a rollout has a thread of its own: the work that the thread which waits for it is to do.
-_errands: ContextVar[SimpleQueue[Callable[[], None] | None] | None] = ContextVar("errands", default=None)
+Errand = Callable[[], None]
+# Hands work from a rollout to the thread that called `run`.
+_send: ContextVar[Callable[[Errand], None]] = ContextVar("send")
 
 
 def run(coroutine: Coroutine[object, None, T]) -> T:
@@ -22,28 +23,50 @@ def run(coroutine: Coroutine[object, None, T]) -> T:
     except RuntimeError:
         pass
     else:
-        context, errands = copy_context(), SimpleQueue[Callable[[], None] | None]()
-        context.run(_errands.set, errands)
-        with ThreadPoolExecutor(1) as thread:
-            result = thread.submit(context.run, asyncio.run, coroutine)
-            result.add_done_callback(lambda _: errands.put(None))
-            try:
-                _do_all(errands)
-            except BaseException:  # an interruption, after which the rollout must not wait for this thread
-                Thread(target=_do_all, args=[errands], daemon=True).start()
-                raise
-            return result.result()
-    return asyncio.run(coroutine)
+        return _in_a_thread(coroutine)
+    return _with_pauses(coroutine)
 
 
-def _do_all(errands: SimpleQueue[Callable[[], None] | None]) -> None:
-    for errand in iter(errands.get, None):
-        errand()
+def _with_pauses(coroutine: Coroutine[object, None, T]) -> T:
+    """The loop stops for each errand, which so finds none running."""
+    context, errands = copy_context(), asyncio.Queue[Errand | None]()
+    context.run(_send.set, errands.put_nowait)
+
+    def end(task: asyncio.Task[T]) -> None:
+        if not task.cancelled():
+            task.exception()  # or asyncio would log an interruption that has been raised already
+        errands.put_nowait(None)
+
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        task = runner.get_loop().create_task(coroutine, context=context)
+        task.add_done_callback(end)
+        while errand := runner.run(errands.get()):
+            errand()
+        return task.result()
+
+
+def _in_a_thread(coroutine: Coroutine[object, None, T]) -> T:
+    context, errands = copy_context(), SimpleQueue[Errand | None]()
+    context.run(_send.set, errands.put)
+
+    def do_all() -> None:
+        for errand in iter(errands.get, None):
+            errand()
+
+    with ThreadPoolExecutor(1) as thread:
+        result = thread.submit(context.run, asyncio.run, coroutine)
+        result.add_done_callback(lambda _: errands.put(None))
+        try:
+            do_all()
+        except BaseException:  # an interruption, after which the rollout must not wait for this thread
+            Thread(target=do_all, daemon=True).start()
+            raise
+        return result.result()
 
 
 async def in_callers_thread(function: Callable[[], T]) -> T:
     """Calls it as the user's script would have, so that it may start an event loop, set an alarm or use SQLite."""
-    loop, outcome = asyncio.get_running_loop(), Future[T]()
+    outcome = Future[T]()
 
     def errand() -> None:
         if outcome.set_running_or_notify_cancel():
@@ -52,17 +75,7 @@ async def in_callers_thread(function: Callable[[], T]) -> T:
             except BaseException as error:  # noqa: BLE001 - raised where it is awaited
                 outcome.set_exception(RuntimeError(error) if isinstance(error, StopIteration) else error)
 
-    def with_no_loop() -> None:
-        asyncio._set_running_loop(None)
-        try:
-            errand()
-        finally:
-            asyncio._set_running_loop(loop)
-
-    if errands := _errands.get():
-        errands.put(errand)
-    else:
-        loop.call_soon(with_no_loop)  # and so outside any task
+    _send.get()(errand)
     return await asyncio.wrap_future(outcome)
 
 

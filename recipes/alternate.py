@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sdpo import train
 
+from negotiation_trl import Run
 from negotiation_trl.errors import InputError, check_count
 from negotiation_trl.players.folders import base_of
 from negotiation_trl.run.recipe import parse_recipe
@@ -26,7 +27,7 @@ def main() -> None:
     args, flags = parser.parse_known_args()
     check_count("--rounds", args.rounds)
     first = parse_recipe(DEFAULT, flags)
-    if given := [name for name in ("role", "opponent") if name in first.training_args()._given]:
+    if given := [name for name in ("role", "opponent") if getattr(first.training_args(), name) is not None]:
         raise InputError(f"This script sets `{given[0]}` for each turn. Remove it.")
 
     if first.game == "price" and first.training_args().feedback == "coach":
@@ -43,7 +44,7 @@ def main() -> None:
             own |= {"use_peft": False} if role in latest and base_of(latest[role]) else {}  # it has its adapters
             own["resume_from_checkpoint" if any(folder.glob(f"checkpoint-*/{SEAL}")) else "overwrite_output_dir"] = True
             if not (folder / "done").exists():
-                train(parse_recipe(DEFAULT, [*flags, *(f"--{key}={value}" for key, value in own.items())]))
+                train(Run(DEFAULT, [*flags, *(f"--{key}={value}" for key, value in own.items())]))
                 (folder / "done").touch()
                 gc.collect()
             if (folder / WARM_START).exists():

@@ -16,21 +16,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from negotiation_trl.games.price.referee import Negotiation
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
 
-from negotiation_trl.games.lessons import Lesson
+from negotiation_trl.games.lessons import Lesson, lesson_from, play_scripts
+from negotiation_trl.games.moves import Move, Statement
 from negotiation_trl.games.price.catalog.demo import demo_products
 from negotiation_trl.games.price.catalog.product import Product
-from negotiation_trl.games.price.game import PriceGame
-from negotiation_trl.games.price.moves import Action
-from negotiation_trl.games.moves import Move, Statement
-from negotiation_trl.games.price.game import PricePrompts
-from negotiation_trl.games.price.referee import Negotiation
-from negotiation_trl.games.price.scripts import LINES, MediocreBuyer
+from negotiation_trl.games.price.game import PriceGame, PricePrompts
 from negotiation_trl.games.price.lessons import feedback_lesson
-from negotiation_trl.games.lessons import lesson_from, play_scripts
-from negotiation_trl.games.price.scripts import TEMPERAMENTS, ScriptedSeller, tidy_price
+from negotiation_trl.games.price.moves import Action
+from negotiation_trl.games.price.scripts import LINES, TEMPERAMENTS, MediocreBuyer, ScriptedSeller, tidy_price
 from negotiation_trl.games.prompts import PERSONAS
 from negotiation_trl.games.rules import Role, Rules
 from negotiation_trl.players.folders import ModelRecord, write_record

@@ -16,8 +16,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, train
 from transformers import LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
 
 from negotiation_trl.games.lessons import Lesson
-from negotiation_trl.games.multi_issue.game import MultiIssueGame
-from negotiation_trl.games.multi_issue.game import IssuePrompts
+from negotiation_trl.games.multi_issue.game import IssuePrompts, MultiIssueGame
 from negotiation_trl.games.multi_issue.lessons import hint_lesson
 from negotiation_trl.games.rules import OTHER, Rules
 from negotiation_trl.games.splits import Reading

@@ -6,21 +6,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from build_tiny import FOREIGN, PROMPTS
+from negotiation_trl.games.price.referee import Negotiation
 
 from negotiation_trl.games.environment import hear
+from negotiation_trl.games.moves import Move, Statement
 from negotiation_trl.games.price import feedback
 from negotiation_trl.games.price.catalog.product import Product
 from negotiation_trl.games.price.coach import PERCENTS, Choice, choices
 from negotiation_trl.games.price.money import format_price
-from negotiation_trl.games.price.moves import Action
-from negotiation_trl.games.moves import Move, Statement
-from negotiation_trl.games.price.referee import Negotiation
-from negotiation_trl.games.price.moves import View
-from negotiation_trl.games.rules import Outcome
-from negotiation_trl.games.price.scripts import LINES
-from negotiation_trl.games.price.scripts import TEMPERAMENTS, ScriptedSeller, tidy_price
+from negotiation_trl.games.price.moves import Action, View
+from negotiation_trl.games.price.scripts import LINES, TEMPERAMENTS, ScriptedSeller, tidy_price
 from negotiation_trl.games.prompts import PERSONAS
-from negotiation_trl.games.rules import Rules
+from negotiation_trl.games.rules import Outcome, Rules
 from negotiation_trl.protocols import Message, Request
 
 ACCEPTS = 0.25  # how often the buyer takes an ask that it can afford, whatever the turn

@@ -13,9 +13,9 @@ from ..errors import InputError, check_count, require
 from ..games.rules import OTHER, Role
 from ..players.opponent import prepare_opponent, runs_of
 from ..players.runs import describe_game, game_and_reading, leading
-from ..run.export.folder import check_new
 from ..run.launcher import start_training
 from ..shipped import ACCELERATE_CONFIGS, RECIPES, by_name, find_config
+from ..storage.locks import check_new
 from ..storage.reading import YAML_MEGABYTES, read_text
 from ..terminal import format_table, printable
 from ..ui.listening import listen

@@ -8,7 +8,7 @@ from ..errors import InputError, located
 from ..games.prompts import Prompts
 from ..games.registry import make_game
 from ..games.rules import DEFAULT
-from ..storage.formats import MODEL_RECORD, Record
+from ..storage.formats import MODEL_RECORD, OWN_BASE, Record
 from ..storage.reading import read_json
 from ..terminal import say_once
 from .manner import Manner
@@ -17,7 +17,6 @@ from .runs import Run
 TINY = Path(__file__).parent / "tiny"
 BUNDLED = {name: TINY.with_name(name.replace("-", "_")) for name in ("tiny", "tiny-coachable", "tiny-trader")}
 _OPTIONAL = ["chat_template_kwargs", "coach", "max_tokens", "run"]  # in a model's record
-OWN_BASE = "base_as_trained"  # in an adapter's folder: what lies under it, if no name loads that
 _BESIDE_THE_WEIGHTS = ["config.json", "adapter_config.json", "tokenizer_config.json", "chat_template.jinja"]
 _SAMPLE_BYTES = 65_536
 

@@ -16,8 +16,8 @@ from ..players.local.loading import load_config
 from ..terminal import format_table
 from ..training.checks.preflight import Setup, reply_room
 from ..training.checks.stack import check_vllm_server_answers
-from ..training.config import NegotiationConfig
 from ..training.loss.teacher import FEEDBACK_ROOM
+from ..training.plan import RunPlan
 from ..training.tasks.bargaining import Bargaining
 from ..training.tasks.datasets import Rows
 from ..training.tasks.general import GeneralTask
@@ -25,26 +25,26 @@ from .memory import Shape, estimate
 from .recipe import Recipe
 
 
-def dry_run(recipe: Recipe, args: NegotiationConfig, setup: Setup, datasets: list[Rows | None]) -> str:
+def dry_run(recipe: Recipe, plan: RunPlan, setup: Setup, datasets: list[Rows | None]) -> str:
     """`setup` has passed the checks that every run makes."""
-    check_vllm_server_answers(args)
-    step = f"{args.episodes_per_step} episodes in groups of {args.num_generations}; ranks: {args.world_size}"
+    check_vllm_server_answers(plan)
+    step = f"{plan.episodes_per_step} episodes in groups of {plan.num_generations}; ranks: {plan.world_size}"
     if not isinstance(task := setup.task, Bargaining):
         opening = cast(GeneralTask, task).longest_prompt
-        turns = 1 if task.like_trl else args.max_turns
-        longest = min(opening + turns * args.reply_limit, setup.window)
+        turns = 1 if task.like_trl else plan.max_turns
+        longest = min(opening + turns * plan.reply_limit, setup.window)
         rows = [["a step", step], ["longest prompt seen", f"{opening} tokens"]]
-        return _passed([*rows, *_memory(recipe, args, setup, opening, longest, turns)])
+        return _passed([*rows, *_memory(recipe, plan, setup, opening, longest, turns)])
     opponents, catalogs = setup.copies.opponents, [cast(Dataset, each) for each in datasets if each is not None]
     openings = [len(setup.chat.context(messages)) for each in catalogs for messages in task.read(each)[1]]
-    limit, reply = setup.max_context_length, reply_room(args, setup.chat)
+    limit, reply = setup.max_context_length, reply_room(plan, setup.chat)
     if too_long := sum(length > limit for length in openings):
         raise InputError(
             f"{too_long} of {len(openings)} openings have more than the {limit} tokens that a prompt may have (the "
             f"longest has {max(openings)}), so their episodes would end at once. Raise `max_context_length`."
         )
-    last_prompt = max(openings) + (args.max_turns - 1) * (reply + max(spec.max_tokens or reply for spec in opponents))
-    longest, feedback = min(last_prompt, limit) + reply, FEEDBACK_ROOM * args.uses_teacher
+    last_prompt = max(openings) + (plan.max_turns - 1) * (reply + max(spec.max_tokens or reply for spec in opponents))
+    longest, feedback = min(last_prompt, limit) + reply, FEEDBACK_ROOM * plan.uses_teacher
     rows = [
         [
             f"{task.game.catalog.noun}s",
@@ -55,7 +55,7 @@ def dry_run(recipe: Recipe, args: NegotiationConfig, setup: Setup, datasets: lis
         ["longest opening", f"{max(openings)} tokens"],
         ["longest prompt", f"up to {last_prompt} tokens; past {limit}, an episode ends as context_full"],
         ["with reply and feedback", f"up to {longest + feedback} tokens, of the model's {setup.window}"],
-        *_memory(recipe, args, setup, max(openings), longest, args.max_turns),
+        *_memory(recipe, plan, setup, max(openings), longest, plan.max_turns),
     ]
     return _passed(rows)
 
@@ -74,27 +74,25 @@ def _opponents(task: Bargaining, train_dataset: Dataset) -> Iterator[list[str]]:
             yield from first_turn(each.server, each.game, each.game.scenario(train_dataset[0]), each.manner)
 
 
-def _memory(
-    recipe: Recipe, args: NegotiationConfig, setup: Setup, opening: int, longest: int, turns: int
-) -> list[list[str]]:
+def _memory(recipe: Recipe, plan: RunPlan, setup: Setup, opening: int, longest: int, turns: int) -> list[list[str]]:
     model, peft_config = recipe.model, get_peft_config(recipe.model)
-    dtype = _dtype(args.model_init_kwargs.get("dtype"), setup.config)
-    if args.deepspeed_plugin and args.bf16:  # DeepSpeed casts the weights
+    dtype = _dtype(plan.model_init_kwargs.get("dtype"), setup.config)
+    if plan.deepspeed_plugin and plan.bf16:  # DeepSpeed casts the weights
         dtype = torch.bfloat16
-    elif not args.deepspeed_plugin and (not peft_config or model.lora_modules_to_save):  # as in `keep_updates`
+    elif not plan.deepspeed_plugin and (not peft_config or model.lora_modules_to_save):  # as in `keep_updates`
         dtype = torch.float32
     bits = 4 if model.load_in_4bit else 8 if model.load_in_8bit else None
-    policy = Shape.of(setup.config, dtype, bits, peft_config, trust_remote_code=args.trust_remote_code)
+    policy = Shape.of(setup.config, dtype, bits, peft_config, trust_remote_code=plan.trust_remote_code)
     configs = [
         load_config(str(spec.name)) for spec in setup.copies.opponents if spec.kind == "model" and not spec.device
     ]
-    others = [Shape.of(config, _dtype(None if args.use_cpu else "auto", config), None) for config in configs]
+    others = [Shape.of(config, _dtype(None if plan.use_cpu else "auto", config), None) for config in configs]
 
     needs = estimate(setup.copies, policy, others, opening, longest, turns)
     parts = {**needs.kept, "while playing": needs.playing, "while updating": needs.updating}
     rows = [["parameters", f"{policy.parameters:,}, of which {policy.trained:,} are trained"]]
-    gpu = torch.cuda.is_available() and not args.use_cpu
-    room = torch.cuda.get_device_properties(args.device).total_memory if gpu else None
+    gpu = torch.cuda.is_available() and not plan.use_cpu
+    room = torch.cuda.get_device_properties(plan.device).total_memory if gpu else None
     rows += [["GPU memory, each rank" if gpu else "model memory, each rank", _against(needs.device, room)]]
     rows += [[f"  {name}", _gigabytes(size)] for name, size in parts.items() if size]
     rows += [["if every episode takes all its turns", _against(needs.at_worst, room)]]

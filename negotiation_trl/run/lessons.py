@@ -20,50 +20,48 @@ from ..players.manner import Manner
 from ..protocols import as_messages, derive_seed
 from ..storage.reading import read_json_lines
 from ..training.checks.preflight import Setup
-from ..training.config import NegotiationConfig
+from ..training.plan import RunPlan
 from ..training.tasks.bargaining import Bargaining
 from .recipe import RecipeConfig
 from .warm_start import Example, encode_lesson, length_of
 
 
-def warm_start_examples(config: RecipeConfig, args: NegotiationConfig, setup: Setup, dataset: Dataset) -> list[Example]:
+def warm_start_examples(config: RecipeConfig, plan: RunPlan, setup: Setup, dataset: Dataset) -> list[Example]:
     task = cast(Bargaining, setup.task)
     # Lessons cover both roles in the policy's own prompts.
     game = replace(task.pool.opponents[0].game, prompts=task.game.prompts, own_reward=None)
     if config.warm_start_episodes:
-        lessons: Iterable[Lesson] = _from_files(Path(config.warm_start_episodes).expanduser(), game, task, args)
+        lessons: Iterable[Lesson] = _from_files(Path(config.warm_start_episodes).expanduser(), game, task, plan)
     else:
-        lessons = _scripted(game, dataset, task, args, config.warm_start_deadline)
-    wanted = islice(lessons, config.warm_start_steps * config.warm_start_batch_size * args.world_size)
-    examples = [encode_lesson(_in_manner(each, game, task.manner, args.reply_limit), setup.chat) for each in wanted]
+        lessons = _scripted(game, dataset, task, plan, config.warm_start_deadline)
+    wanted = islice(lessons, config.warm_start_steps * config.warm_start_batch_size * plan.world_size)
+    examples = [encode_lesson(_in_manner(each, game, task.manner, plan.reply_limit), setup.chat) for each in wanted]
     if (longest := max(map(length_of, examples))) > setup.window:
         raise InputError(f"A warm-start conversation has {longest} tokens, and the model takes {setup.window}.")
     return examples
 
 
-def _of_use(lessons: Iterable[Lesson], args: NegotiationConfig) -> Iterator[Lesson]:
+def _of_use(lessons: Iterable[Lesson], plan: RunPlan) -> Iterator[Lesson]:
     """The other side's part is worth its time only where the model plays that too."""
-    both = any(member.spec.is_policy for member in args.pool)
-    return (each for each in lessons if both or each.role != OTHER[args.role])
+    both = any(member.spec.is_policy for member in plan.pool)
+    return (each for each in lessons if both or each.role != OTHER[plan.role])
 
 
-def _scripted(
-    game: GameSetup, dataset: Dataset, task: Bargaining, args: NegotiationConfig, deadline: bool
-) -> Iterator[Lesson]:
+def _scripted(game: GameSetup, dataset: Dataset, task: Bargaining, plan: RunPlan, deadline: bool) -> Iterator[Lesson]:
     scenarios, coach = [game.scenario(row) for row in dataset], task.coach
-    positions = [args.feedback_position] if args.uses_teacher and not coach else []
-    scripts = [game.lessons(scenarios, args.seed, positions, deadline)]
+    positions = [plan.feedback_position] if plan.uses_teacher and not coach else []
+    scripts = [game.lessons(scenarios, plan.seed, positions, deadline)]
     # Few long games reach their last turn. In short ones the model learns sooner what its announcement means.
-    for turns in range(2, min(args.max_turns, 4)) if task.manner.announce_last_turn else []:
+    for turns in range(2, min(plan.max_turns, 4)) if task.manner.announce_last_turn else []:
         short = game.under(max_turns=turns)
-        scripts.append(short.lessons(scenarios, derive_seed(args.seed, turns), positions, deadline))
-    scripted = chain.from_iterable(zip(*(_of_use(each, args) for each in scripts), strict=True))
-    if coach and args.uses_teacher:  # one lesson in three is on following its advice
-        return chain.from_iterable(zip(scripted, scripted, coach.lessons(game, scenarios, args.seed), strict=True))
+        scripts.append(short.lessons(scenarios, derive_seed(plan.seed, turns), positions, deadline))
+    scripted = chain.from_iterable(zip(*(_of_use(each, plan) for each in scripts), strict=True))
+    if coach and plan.uses_teacher:  # one lesson in three is on following its advice
+        return chain.from_iterable(zip(scripted, scripted, coach.lessons(game, scenarios, plan.seed), strict=True))
     return scripted
 
 
-def _from_files(path: Path, game: GameSetup, task: Bargaining, args: NegotiationConfig) -> list[Lesson]:
+def _from_files(path: Path, game: GameSetup, task: Bargaining, plan: RunPlan) -> list[Lesson]:
     exported = path / "train.jsonl"  # and not the held-out dialogues beside it
     files = [exported] if exported.is_file() else logs_in(path)
     lessons: list[Lesson] = []
@@ -75,11 +73,11 @@ def _from_files(path: Path, game: GameSetup, task: Bargaining, args: Negotiation
             episodes = [episode for _, episode in read_log(file, game=game.name)]
             task.note_imitated(game.catalog.identity(each.case) for each in episodes)
             lessons += filter(None, (lesson_from(each, role, game) for each in episodes for role in OTHER))
-    if not (lessons := list(_of_use(lessons, args))):
+    if not (lessons := list(_of_use(lessons, plan))):
         raise InputError(
-            f"{path} holds no valid reply of a {args.role} to learn from. Pass another `warm_start_episodes`."
+            f"{path} holds no valid reply of a {plan.role} to learn from. Pass another `warm_start_episodes`."
         )
-    random.Random(args.seed).shuffle(lessons)
+    random.Random(plan.seed).shuffle(lessons)
     return lessons
 
 

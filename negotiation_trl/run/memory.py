@@ -94,8 +94,8 @@ def estimate(
     copies: Copies, policy: Shape, others: Sequence[Shape], opening: int, longest: int, turns: int = 1
 ) -> Estimate:
     """`others` are opponents' models on the policy's device. Any number up to `turns` counts as equally likely."""
-    args, peft_config = copies.args, copies.peft_config
-    plugin, ranks = args.deepspeed_plugin, args.world_size
+    plan, peft_config = copies.plan, copies.peft_config
+    plugin, ranks = plan.deepspeed_plugin, plan.world_size
     stage, offloaded = (plugin.zero_stage, plugin.hf_ds_config.is_offload()) if plugin else (0, False)
     each_trained = policy.trained * (4 if peft_config else policy.value_bytes)
     # DeepSpeed holds a master copy, a gradient and two moments in fp32, shared out among the ranks.
@@ -105,17 +105,17 @@ def estimate(
         "the policy": policy.weight_bytes / (ranks if stage == 3 else 1),
         "frozen models": twins * policy.weight_bytes + sum(each.weight_bytes for each in others),
         "gradients and optimizer": 0 if offloaded else optimizer,
-        "overhead": 0 if args.use_cpu else OVERHEAD,
+        "overhead": 0 if plan.use_cpu else OVERHEAD,
     }
-    if args.use_vllm and args.vllm_mode == "colocate" and torch.cuda.is_available():
-        share = args.vllm_gpu_memory_utilization * torch.cuda.get_device_properties(0).total_memory
+    if plan.use_vllm and plan.vllm_mode == "colocate" and torch.cuda.is_available():
+        share = plan.vllm_gpu_memory_utilization * torch.cuda.get_device_properties(0).total_memory
         kept["vLLM"] = (1 + copies.has_seller_engine) * share
 
     lengths = [(longest - opening) * turn / turns for turn in range(1, turns + 1)]
     playing = max(_playing(copies, policy, others, 1 - done / turns, opening, own) for done, own in enumerate(lengths))
     updating = _updating(copies, policy, (turns + 1) / 2, opening, sum(lengths) / turns)
     worst = (
-        _playing(copies, policy, others, 1, opening, lengths[-1], crowded=not args.use_cpu and args.token_tree),
+        _playing(copies, policy, others, 1, opening, lengths[-1], crowded=not plan.use_cpu and plan.token_tree),
         _updating(copies, policy, turns, opening, lengths[-1]),
     )
     host = (optimizer if offloaded else 0) + 4 * policy.trained * len(copies.followers) / ranks
@@ -135,30 +135,30 @@ def _playing(
 
     On a `crowded` GPU, the side that waits has its recurrent states on the host.
     """
-    args = copies.args
-    at_once = max(args.generation_batch_size // args.world_size, args.per_device_eval_batch_size)
-    openings = -(-at_once // args.num_generations) if args.token_tree else at_once * share
+    plan = copies.plan
+    at_once = max(plan.generation_batch_size // plan.world_size, plan.per_device_eval_batch_size)
+    openings = -(-at_once // plan.num_generations) if plan.token_tree else at_once * share
     tokens = openings * opening + at_once * share * own
     served = copies.has_seller_engine or (policy.servable and copies.may_share_engine(policy.servable))
     local = [spec for spec in copies.opponents if not spec.device and not (served and spec.kind == "initial")]
     opponents = [*others, *(policy for spec in local if spec.is_policy)]
-    sides = [] if args.use_vllm else [policy]
+    sides = [] if plan.use_vllm else [policy]
     sides += [max(opponents, key=lambda each: each.cache(at_once, tokens))] if opponents else []
-    prefill = min(tokens, tokens_per_pass(torch.device("cpu" if args.use_cpu else "cuda")))
+    prefill = min(tokens, tokens_per_pass(torch.device("cpu" if plan.use_cpu else "cuda")))
     activations = max((prefill * each.layer_activations * each.value_bytes for each in sides), default=0)
-    gathered = policy.weight_bytes if args.is_sharded and copies.plays_locally else 0
+    gathered = policy.weight_bytes if plan.is_sharded and copies.plays_locally else 0
     offloaded = min(each.cache(at_once * share, 0) for each in sides) if crowded and len(sides) > 1 else 0
     return sum(each.cache(at_once * share, tokens) for each in sides) - offloaded + activations + gathered
 
 
 def _updating(copies: Copies, policy: Shape, turns: float, opening: int, own: float) -> float:
-    args = copies.args
-    episodes = args.per_device_train_batch_size
-    openings = -(-episodes // args.num_generations) if args.token_tree else episodes
+    plan = copies.plan
+    episodes = plan.per_device_train_batch_size
+    openings = -(-episodes // plan.num_generations) if plan.token_tree else episodes
     tokens = openings * opening + episodes * own
     per_token = policy.layers * policy.layer_activations
-    if args.activation_checkpointing:
+    if plan.activation_checkpointing:
         per_token = policy.layers * policy.width + policy.layer_activations
-    branches = policy.cache(episodes * turns, tokens) * args.uses_teacher
+    branches = policy.cache(episodes * turns, tokens) * plan.uses_teacher
     head = 0 if copies.adapted else policy.head * (4 + policy.value_bytes)  # its gradient is summed in fp32
     return tokens * per_token * policy.value_bytes + branches + head

@@ -1,11 +1,10 @@
-"""A recipe's settings, read from a YAML file and from flags that override it."""
+"""A recipe: its settings, from a YAML file and from flags that override it, and the datasets and code that it names."""
 
 import argparse
 import os
-import sys
 import warnings
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
 from itertools import count
 from pathlib import Path
 from typing import Any, NoReturn
@@ -15,17 +14,18 @@ from accelerate.utils import broadcast_object_list
 from transformers import HfArgumentParser
 from trl import ModelConfig, get_quantization_config
 
-from ..environments.hosted import MakeEnvironment
 from ..errors import InputError, check_choice, check_count, check_keys, check_number, located, require
 from ..functions import find_function
 from ..games.catalogs import load_catalog
 from ..games.registry import GAMES
 from ..protocols import Row
 from ..shipped import RECIPES, by_name, find_config
-from ..storage.formats import RUN, Record
+from ..storage.formats import Record
 from ..storage.reading import load_splits, read_yaml_mapping
-from ..training.config import NegotiationConfig, changed_fields, setting
-from ..training.loss.teacher import check_feedback_func
+from ..storage.upgrade import began_as_first_quick_start
+from ..training.config import DEFAULTS, NegotiationConfig, changed_fields, setting
+from ..training.plan import resolve
+from ..training.tasks.choice import Sources
 from ..training.tasks.datasets import Rows, first_row
 
 # What to write in place of the keys that TRL or transformers once had.
@@ -79,7 +79,7 @@ class RecipeConfig:
     dataset_name: str | None = setting(None, "Prompts, or an environment's rows: a hub name, a folder or a file.")
     dataset_config: str | None = setting(None, "That dataset's configuration.")
     dataset_train_split: str = setting("train", "Its split for training.")
-    dataset_test_split: str = setting("test", "Its split for evaluation, if this or `eval_strategy` is set.")
+    dataset_test_split: str | None = setting(None, "Its split to evaluate. Default: `test`, if `eval_strategy` is set.")
     dataset_streaming: bool = setting(False, "Read it as a stream.")
     reward_funcs: list[str] | None = setting(None, "Names in trl.rewards, or dotted paths such as rewards.brevity.")
     reward_model_name_or_path: str | None = setting(None, "A reward model, before the `reward_funcs`.")
@@ -116,25 +116,25 @@ class Recipe:
     config: RecipeConfig
     model: ModelConfig
     _training: Record
-    _named: Collection[str] = ()  # the keys that the file or the flags hold, be it with their defaults
 
     @property
     def game(self) -> str:
-        return str(self._training["game"])
+        return self._training["game"] or DEFAULTS["game"]
 
     @property
-    def evaluates(self) -> bool:
-        """Whether a `dataset_name` has a split to be held out."""
-        asked = self._training["eval_strategy"] != "no" or self._training["eval_on_start"]
-        return bool(asked) or "dataset_test_split" in self._named
+    def held_out_split(self) -> str | None:
+        """Of a `dataset_name`."""
+        evaluates = self._training["eval_strategy"] != "no" or self._training["eval_on_start"]
+        return self.config.dataset_test_split or ("test" if evaluates else None)
+
+    @property
+    def record(self) -> Record:
+        """Its settings beside the trainer's, where they differ from their defaults."""
+        return changed_fields(self.model) | changed_fields(self.config)
 
     def training_args(self, **overrides: Any) -> NegotiationConfig:
         """A new config each time: building any trainer's config resets the distributed state of the last."""
-        args = NegotiationConfig(**self._training | overrides)
-        args._given.pop("model_init_kwargs", None)  # it restates the model's settings
-        args._given |= changed_fields(self.model) | changed_fields(self.config)
-        args._saves_model = True
-        return args
+        return NegotiationConfig(**self._training | overrides)
 
 
 class _Parser(HfArgumentParser):
@@ -144,7 +144,7 @@ class _Parser(HfArgumentParser):
         )  # without the usage text of some 200 flags
 
 
-def parse_recipe(default: Path, argv: Sequence[str] | None = None) -> Recipe:
+def parse_recipe(default: str | Path, argv: Sequence[str] | None = None) -> Recipe:
     """`default` is the YAML file to use without `--config`."""
     parser = _Parser((RecipeConfig, ModelConfig, NegotiationConfig), allow_abbrev=False)
     parser.add_argument("--config", type=Path, help="a shipped recipe, or a YAML file of these settings")
@@ -162,7 +162,7 @@ def parse_recipe(default: Path, argv: Sequence[str] | None = None) -> Recipe:
     settings = {} if bare else read_yaml_mapping(path, labels={*texts, "label", "name"} - {"resume_from_checkpoint"})
     if not flags.config and path.stem == "quickstart" and (flags.role == "seller" or flags.game_reward):
         settings |= {"feedback": "strict", "teacher_guard": True}  # its coach advises a buyer, on the game's own reward
-    unknown_flags = [_key_of(flag) for flag in unknown if flag.startswith("--")]
+    unknown_flags = [flag.lstrip("-").partition("=")[0].replace("-", "_") for flag in unknown if flag.startswith("--")]
     with located(path):
         _set_environment(settings.pop("env", {}))
         if settings.keys() - actions.keys():
@@ -177,23 +177,17 @@ def parse_recipe(default: Path, argv: Sequence[str] | None = None) -> Recipe:
         return {field.name: getattr(namespace, field.name) for field in fields(kind) if field.init}
 
     config, model = RecipeConfig(**values_of(RecipeConfig)), ModelConfig(**values_of(ModelConfig))
-    named = [*settings, *map(_key_of, sys.argv[1:] if argv is None else argv)]
-    recipe = Recipe(config, model, values_of(NegotiationConfig), named)
+    recipe = Recipe(config, model, values_of(NegotiationConfig))
     _complete(recipe, "grpo" if bare else path.stem)
     return recipe
 
 
 def _resumes_first_release(flags: argparse.Namespace) -> bool:
-    """Its quick start did not set `teacher_guard`, and today's does."""
     wanted = str(flags.resume_from_checkpoint or "false")
     if wanted.lower() == "false":
         return False
     run = Path(flags.output_dir or ".") if wanted.lower() in ("true", "auto") else Path(wanted).resolve().parent
-    return RUN.is_in(run) and "teacher_guard" not in RUN.read(run).get("recipe", {})
-
-
-def _key_of(flag: str) -> str:
-    return flag.lstrip("-").partition("=")[0].replace("-", "_")
+    return began_as_first_quick_start(run)
 
 
 def _set_environment(variables: object) -> None:
@@ -238,7 +232,7 @@ def _complete(recipe: Recipe, name: str) -> None:
     args = recipe.training_args()
     if model.load_in_4bit or model.load_in_8bit:
         require("bitsandbytes", "load_in_4bit" if model.load_in_4bit else "load_in_8bit", "quantization")
-        if args.is_sharded:
+        if resolve(args).is_sharded:
             raise InputError("ZeRO-3 cannot shard a quantized model. Launch with ZeRO-2, or with no DeepSpeed.")
     loading = {
         "revision": model.model_revision,
@@ -253,15 +247,6 @@ def _complete(recipe: Recipe, name: str) -> None:
             raise InputError("To resume or overwrite a run, name its folder with `output_dir`.")
         folders = (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
         training["output_dir"] = broadcast_object_list([str(next(path for path in folders if not path.exists()))])[0]
-
-
-@dataclass(frozen=True)
-class Functions:
-    """Arguments of the trainer."""
-
-    reward_funcs: list[Callable[..., object] | str] = field(default_factory=list)
-    environment: MakeEnvironment | None = None
-    feedback_func: Callable[..., str] | None = None
 
 
 def load_datasets(recipe: Recipe) -> tuple[Rows, Rows | None]:
@@ -283,10 +268,10 @@ def load_datasets(recipe: Recipe) -> tuple[Rows, Rows | None]:
         splits = load_splits(config.dataset_name, config.dataset_config, config.dataset_streaming)
     check_choice("dataset_train_split", config.dataset_train_split, splits)
     _check_columns(first_row("dataset_name", splits[config.dataset_train_split]), config)
-    if not recipe.evaluates:
+    if not recipe.held_out_split:
         return splits[config.dataset_train_split], None
-    check_choice("dataset_test_split", config.dataset_test_split, splits)
-    return splits[config.dataset_train_split], splits[config.dataset_test_split]
+    check_choice("dataset_test_split", recipe.held_out_split, splits)
+    return splits[config.dataset_train_split], splits[recipe.held_out_split]
 
 
 def _check_columns(row: Row, config: RecipeConfig) -> None:
@@ -301,7 +286,7 @@ def _check_columns(row: Row, config: RecipeConfig) -> None:
         )
 
 
-def load_functions(recipe: Recipe) -> Functions:
+def load_functions(recipe: Recipe) -> Sources:
     config = recipe.config
     rewards: list[Callable[..., object] | str] = [*filter(None, [config.reward_model_name_or_path])]
     with located("`reward_funcs`"):
@@ -310,8 +295,7 @@ def load_functions(recipe: Recipe) -> Functions:
         environment = find_function(config.environment) if config.environment else None
     with located("`feedback_func`"):
         feedback_func = find_function(config.feedback_func) if config.feedback_func else None
-    check_feedback_func(feedback_func)
-    return Functions(rewards, environment, feedback_func)
+    return Sources(rewards, feedback_func, environment)
 
 
 def _reward_func(name: str) -> Callable[..., object]:

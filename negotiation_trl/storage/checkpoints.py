@@ -13,6 +13,7 @@ from typing import Any
 from .formats import CHECKPOINT_SEAL, Record
 from .ownership import ARGUMENTS, CHECKPOINT, named, remove, saved_by_trl
 from .reading import read_json
+from .upgrade import upgraded_seal
 
 SEAL = CHECKPOINT_SEAL.name
 
@@ -37,12 +38,13 @@ def is_trls(folder: Path) -> bool:
 def read_seal(folder: Path) -> Record:
     """A checkpoint of TRL's has none, and is taken to fit any run."""
     if not is_trls(folder):
-        return CHECKPOINT_SEAL.read(folder)
+        return upgraded_seal(CHECKPOINT_SEAL.read(folder), folder)
     return {
         "step": read_json(folder / "trainer_state.json")["global_step"],
         "has_optimizer": (folder / "optimizer.pt").exists() or any(folder.glob("global_step*")),
         "identity": {},
         "settings": {"config": {}, "recipe": {}},
+        "widens": True,
         "logs": {},
     }
 

@@ -106,6 +106,8 @@ class Log(Format):
 
 
 MODEL_RECORD = Document("negotiation.json", marks=("prompts",))
+FINGERPRINT = Document("fingerprint.json", marks=("ids",))
+OWN_BASE = "base_as_trained"  # in an adapter's folder: what lies under it, if no name loads that
 RUN = Document("run.json", marks=("versions", "config"))
 STATUS = Document("status.json")
 USAGE = Document("server_usage.json", marks=("servers",))
@@ -119,3 +121,14 @@ ALERTS = Log("health.jsonl")
 GAP_SAMPLES = Log("credit.jsonl")
 BASELINE_REWARDS = Log("baselines.jsonl")
 RUN_LOGS = [METRICS, EPISODES, EVAL_METRICS, EVAL_EPISODES, ALERTS, GAP_SAMPLES, BASELINE_REWARDS]
+
+
+REPORT = "report.html"
+
+
+def is_report(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(4096)
+    return head.startswith(b"<!doctype html>") and b"<title>negotiation-trl report</title>" in head

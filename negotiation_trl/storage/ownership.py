@@ -12,10 +12,8 @@ from tempfile import mkdtemp
 from safetensors import SafetensorError
 
 from ..errors import InputError
-from ..players.folders import OWN_BASE
-from ..players.local.loading import FINGERPRINT
 from ..terminal import say_once
-from .formats import MODEL_RECORD, RUN
+from .formats import FINGERPRINT, MODEL_RECORD, OWN_BASE, RUN
 
 WRITE_ERRORS = (OSError, RuntimeError, SafetensorError)  # as Python, torch and safetensors report a full disk
 ARGUMENTS = "training_args.bin"

@@ -6,19 +6,15 @@ import math
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
-from transformers import PreTrainedTokenizerBase
-
 from ..errors import InputError
 from ..terminal import say_once
-from ..ui.report.page import NAME as REPORT
-from ..ui.report.page import is_report
 from . import checkpoints, ownership
 from .files import as_stored, check_folder, library_versions, mend_last_line, refuse_to_replace
 from .formats import (
@@ -33,14 +29,17 @@ from .formats import (
     METRICS,
     MODEL_RECORD,
     PENDING_EVALUATION,
+    REPORT,
     RUN,
     RUN_LOGS,
     STATUS,
     Log,
     Record,
+    is_report,
 )
 
 WARM_START = "warm_start"
+UNFINISHED_WARM_START = ".warm_start.partial"  # its checkpoints, until it is whole
 _LOGS = [log.name for log in RUN_LOGS]
 _COMPLETIONS = r"completions/completions_\d+\.parquet"
 _RECORDS = "|".join([*map(re.escape, [RUN.name, STATUS.name, *_LOGS]), _COMPLETIONS])
@@ -93,7 +92,7 @@ class RunFolder:
                 f"{self.path} already holds a run. Choose another `output_dir`, {way} with `overwrite_output_dir`."
             )
 
-    def check_users_files(self, tokenizer: PreTrainedTokenizerBase, adapted: bool, moves_runs: bool) -> None:
+    def check_users_files(self, save_tokenizer: Callable[[str], object], adapted: bool, moves_runs: bool) -> None:
         """Refuse a folder in which the run would need the name of a file that is not a run's."""
         if any(each.is_in(self.path) for each in (EVALUATION, PENDING_EVALUATION)):
             raise InputError(f"{self.path} holds an evaluation. Choose another `output_dir`.")
@@ -103,7 +102,7 @@ class RunFolder:
         taken |= {path for path in checkpoints.by_step(self.path).values() if checkpoints.files_of(path)} - own
         if others := {*ownership.named(self.path, ownership.TOKENIZER)} - own:
             with TemporaryDirectory() as saved:  # scripts often save the very same tokenizer there first
-                tokenizer.save_pretrained(saved)
+                save_tokenizer(saved)
                 names = [path.relative_to(self.path) for path in others]
                 taken |= {self.path / name for name in filecmp.cmpfiles(self.path, saved, names, shallow=False)[1]}
         refuse_to_replace(sorted(taken), "the run", "`output_dir`")
@@ -157,6 +156,19 @@ class RunFolder:
             f"There is no checkpoint to resume from in {self.path}. Check the path, or start again with "
             "`resume_from_checkpoint: auto`."
         )
+
+    def stopped_in_warm_start(self) -> bool:
+        return not self.latest() and any((self.path / name).is_dir() for name in (UNFINISHED_WARM_START, WARM_START))
+
+    def check_no_weights(self) -> None:
+        """For a run that is about to start again, having found no checkpoint to carry on from."""
+        sealed = [path for path in checkpoints.by_step(self.path).values() if CHECKPOINT_SEAL.is_in(path)]
+        if sealed or ownership.saved_model(self.path):
+            reason = f" ({sealed[0].name}: {checkpoints.damage(sealed[0]) or 'it has no optimizer'})" if sealed else ""
+            raise InputError(
+                f"{self.path} holds trained weights, and no checkpoint to carry on from{reason}. Choose another "
+                "`output_dir`, or delete that run."
+            )
 
     def holds(self, checkpoint: Path | None) -> bool:
         return checkpoint is not None and checkpoint.resolve().parent == self.path.resolve()

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from safetensors import safe_open
-
 from ..protocols import MOST_REPLY_CHARS, strip_thinking
 from .formats import RUN, Record
 
@@ -16,25 +14,16 @@ EARLIER_SPLIT: Record = {"split_by": "position"}  # what `load_catalog` needs to
 
 
 def upgraded_seal(seal: Record, checkpoint: Path) -> Record:
-    """checkpoint.json. The first release kept the settings in run.json alone, and had no guard."""
+    """checkpoint.json. The first release kept its settings in run.json, had no guard, and stepped 16-bit weights."""
     run = checkpoint.resolve().parent
     settings = seal.get("settings") or (RUN.read(run) if RUN.is_in(run) else {})
     config = {"teacher_guard": False, **settings.get("config", {})}
-    return seal | {"settings": {"config": config, "recipe": settings.get("recipe", {})}}
+    return {"widens": "settings" in seal, **seal, "settings": {"config": config, "recipe": settings.get("recipe", {})}}
 
 
 def comparable_rows(rows: Record, other: Record) -> Record:
     """A dataset's fingerprint, as far as the other goes. Earlier releases took the digest of a sample alone."""
     return rows if rows.get("whole_digest") and other.get("whole_digest") else rows | {"whole_digest": None}
-
-
-def trained_in_16_bits(checkpoint: Path) -> bool:
-    """The first release stepped 16-bit weights as they were. Later ones hold what they train in fp32."""
-    narrow = []
-    for path in checkpoint.glob("*model*.safetensors"):
-        with safe_open(path, "pt") as file:
-            narrow += [file.get_slice(name).get_dtype() in ("BF16", "F16") for name in file.keys()]  # noqa: SIM118
-    return 2 * sum(narrow) > len(narrow)  # an adapter's file may also hold the frozen embeddings
 
 
 def began_as_first_quick_start(run: Path) -> bool:

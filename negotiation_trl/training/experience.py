@@ -1,7 +1,7 @@
 """From scored groups to experience: each turn's advantage, and the turns as the teacher sees them."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from trl.trainer.utils import redact_secrets
@@ -11,10 +11,8 @@ from ..rollout.episodes import Episode
 from .callbacks.diagnostics import TeacherGuard, sampled_indices, spell
 from .callbacks.meter import StepMeter
 from .checks.preflight import Setup
-from .config import NegotiationConfig
 from .loss.advantages import advantages_by_turn
 from .loss.inputs import Experience, Hindsight
-from .loss.objective import lambda_at
 from .loss.teacher import teacher_turns, token_parts
 from .rewards import Scored
 from .rollouts import Batch
@@ -25,18 +23,16 @@ from .tasks.task import Finished
 
 @dataclass(frozen=True)
 class ExperienceBuilder:
-    args: NegotiationConfig
     setup: Setup
     meter: StepMeter
     guard: TeacherGuard
-    feedback_func: Callable[..., str] | None
 
     def build(self, batch: Batch, episodes: Sequence[Episode], scored: Scored, max_steps: int) -> list[Experience]:
         """For this rank's episodes."""
-        args, size = self.args, batch.group_size
+        plan, size = self.setup.plan, batch.group_size
         sdpo_lambda = self._lambda(batch.step - 1)
         turns = [each.turns for each in scored.episodes]
-        advantages = advantages_by_turn(scored.rewards, scored.weights, turns, size, args)
+        advantages = advantages_by_turn(scored.rewards, scored.weights, turns, size, plan)
         first_group = [each.record["reward"] for each in scored.episodes[: min(size, len(episodes))]]
         sampled = sampled_indices(batch.step, max_steps, first_group)  # all of them on the first rank
 
@@ -52,10 +48,10 @@ class ExperienceBuilder:
         return experience
 
     def _lambda(self, steps_done: int) -> float:
-        args = self.args
-        scheduled = lambda_at(steps_done, args.sdpo_lambda, args.sdpo_lambda_final, args.sdpo_lambda_steps)
+        plan = self.setup.plan
+        scheduled = lambda_at(steps_done, plan.sdpo_lambda, plan.sdpo_lambda_final, plan.sdpo_lambda_steps)
         self.meter.note({"sdpo_lambda": scheduled})
-        if scheduled == 1 or not args.teacher_guard:
+        if scheduled == 1 or not self.guard.is_on:
             return scheduled
         guarded = self.guard.guarded(scheduled)
         self.meter.note({"teacher/trust": self.guard.trust, "teacher/weight": 1 - guarded})
@@ -64,7 +60,7 @@ class ExperienceBuilder:
     def without_teacher(self, batch: Batch, episodes: Sequence[Episode], scored: Scored) -> list[Experience]:
         """For the loss of held-out episodes, which is then GRPO's at any λ."""
         turns, first = [each.turns for each in scored.episodes], scored.episodes[0].index
-        advantages = advantages_by_turn(scored.rewards, scored.weights, turns, batch.group_size, self.args)
+        advantages = advantages_by_turn(scored.rewards, scored.weights, turns, batch.group_size, self.setup.plan)
         pairs = zip(batch.indices, episodes, strict=True)
         return [Experience(each.turns, advantages[index - first], self._is_trained(each)) for index, each in pairs]
 
@@ -72,11 +68,11 @@ class ExperienceBuilder:
         self, plain: Experience, episode: Episode, row: Row, group: Sequence[Finished], index: int, sampled: bool
     ) -> Hindsight:
         """`index` is the episode's in its group."""
-        chat, custom, record = self.setup.chat, self.feedback_func, group[index].record
+        chat, custom, record = self.setup.chat, self.setup.sources.feedback_func, group[index].record
         results, records = [each.result for each in group], [each.record for each in group]
         own = copy.deepcopy(records) if custom else records  # which the rest of the group is yet to be shown
         rewrite = (lambda text: custom(episode=own[index], group=own, default=text)) if custom else None
-        coached, position = None, self.args.feedback_position
+        coached, position = None, self.setup.plan.feedback_position
         if self.setup.task.coach:
             coached, position = after_privileged_context(coachs_feedback(record, len(plain.turns)), row), "turn"
         reads = self.setup.task.reading(results[index])
@@ -96,6 +92,11 @@ class ExperienceBuilder:
         return Hindsight(turns, weights, record["group"], record["reward"], parts, sample)
 
     def _is_trained(self, episode: Episode) -> bool:
-        cut_off = self.args.mask_truncated_completions and any(reply.truncated for reply in episode.replies)
+        cut_off = self.setup.plan.mask_truncated_completions and any(reply.truncated for reply in episode.replies)
         # TRL keeps a completion that no function scored in the loss, with no advantage.
         return (episode.environment.result.reward is not None or self.setup.task.like_trl) and not cut_off
+
+
+def lambda_at(step: int, start: float, final: float, steps: int) -> float:
+    """λ after `step` optimizer steps."""
+    return final if step >= steps else start + (final - start) * step / steps

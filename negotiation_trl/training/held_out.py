@@ -13,7 +13,7 @@ from ..rollout.episodes import Episode, in_batches
 from ..storage.formats import Record
 from ..storage.run_folder import RunFolder
 from ..terminal import say_once
-from .config import NegotiationConfig
+from .plan import RunPlan
 from .rewards import Scored
 from .rollouts import Batch, Rollouts
 from .tasks.task import Task
@@ -21,11 +21,11 @@ from .tasks.task import Task
 
 @dataclass
 class HeldOut:
-    args: NegotiationConfig
+    plan: RunPlan
     task: Task
     rollouts: Rollouts
     folder: RunFolder
-    trl_metrics: dict[str, list[float]]  # which TRL's `log` names eval_*, whatever the dataset
+    trl_metrics: dict[str, list[float]]
     batch: Batch | None = None  # the one that is being played
     scored: list[Scored] = field(default_factory=list)  # the trainer adds each batch
 
@@ -33,7 +33,7 @@ class HeldOut:
         self, rows: Sequence[Row], name: str, step: int, loss_of: Callable[[list[Row]], float]
     ) -> dict[str, float]:
         """Every row is played `num_generations_eval` times, by `loss_of`. The metrics' names begin with `name`."""
-        args, repeats = self.args, self.rollouts.held_out_repeats
+        plan, repeats = self.plan, self.plan.held_out_repeats
         if not (rows := self._unseen(rows, name)):
             return {}
         total = len(rows) * repeats
@@ -43,10 +43,10 @@ class HeldOut:
             return Batch(own, indices, repeats, step, dataset=name, total=total)
 
         # A batch has whole groups, and as many episodes on each rank. Those past the end are dropped.
-        least = math.lcm(args.world_size, repeats)
-        size = max(args.per_device_eval_batch_size * args.world_size // least, 1) * least
+        least = math.lcm(plan.world_size, repeats)
+        size = max(plan.per_device_eval_batch_size * plan.world_size // least, 1) * least
         shared = in_batches(range(total + -total % least), size)
-        batches = [batch_of(in_batches(each, len(each) // args.world_size)[args.process_index]) for each in shared]
+        batches = [batch_of(in_batches(each, len(each) // plan.world_size)[plan.process_index]) for each in shared]
         self.scored, losses = [], []
         self.trl_metrics.clear()
         try:
@@ -68,7 +68,7 @@ class HeldOut:
         metrics = {"loss": fmean(losses, list(map(len, shared)))} | numbers | own
         self.trl_metrics["reward"] = [math.nan if own["reward"] is None else own["reward"]]  # the game's alone
         named = {f"{name}_{key}": value for key, value in metrics.items() if value is not None}
-        if args.should_save:
+        if plan.should_save:
             self.folder.log_episodes((each.record for each in scored.episodes), evaluation=True)
             self.folder.log_metrics(step, named, evaluation=True)
             if baselines:
@@ -89,17 +89,17 @@ class HeldOut:
         self, name: str, rows: int, repeats: int, batch_of: Callable[[Sequence[int]], Batch]
     ) -> list[Record]:
         """On the seeds that the policy had, unless the run has them already."""
-        args, (scripts, each_row) = self.args, self.task.baselines(repeats)
-        if not scripts or any(gather_object([args.should_save and self.folder.has_baselines(name)])):
+        plan, (scripts, each_row) = self.plan, self.task.baselines(repeats)
+        if not scripts or any(gather_object([plan.should_save and self.folder.has_baselines(name)])):
             return []
         keys = [(group, repeat) for group in range(rows) for repeat in range(each_row)]
 
         def play(script: Player, some: Keys) -> list[Episode]:
             return self.rollouts.play(batch_of([group * repeats + repeat for group, repeat in some]), script)
 
-        mine = keys[args.process_index :: args.world_size]
+        mine = keys[plan.process_index :: plan.world_size]
         with self.rollouts.together():
-            played = list(play_baselines(scripts, mine, args.per_device_eval_batch_size, play))
+            played = list(play_baselines(scripts, mine, plan.per_device_eval_batch_size, play))
         return sorted(gather_object(played), key=lambda record: (record["player"], record["group"]))
 
 

@@ -5,27 +5,42 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from functools import partial
 from statistics import fmean
 from typing import Any
 
 import torch
 from accelerate.utils import gather_object
 from torch import Tensor
-from trl import GRPOTrainer
-from trl.trainer.utils import is_async_callable, redact_secrets
+from trl.trainer.utils import is_async_callable
 
 from ..players.local.chat import ChatFormat
-from ..protocols import well_formed
 from ..rollout.episodes import Episode, in_batches
 from ..terminal import say_once
-from .callbacks.completions import Completion, ToolUse, completion_metrics
-from .config import changed
 from .loss.advantages import group_advantages, nan_std, tied_groups, total_rewards
+from .plan import RunPlan
 from .rollouts import Batch
 from .tasks.task import Finished, Task
+from .trl_bridge import Loop, RewardFunctions
 
 _THE_TRAINERS = ("loss", "kl", "entropy", "grad_norm", "learning_rate", "epoch", "step", "num_tokens")
+
+
+ToolUse = tuple[int, int] | None  # how many calls were made, and how many of them failed
+
+
+@dataclass(frozen=True)
+class Completion:
+    """An episode's replies, which TRL's metrics take for one completion."""
+
+    prompt_length: int
+    length: int  # of what the policy wrote
+    cut_off: bool
+
+    @classmethod
+    def of(cls, episode: Episode) -> "Completion":
+        prompt_length = len(episode.turns[0].context) if episode.turns else 0
+        return cls(prompt_length, episode.token_count or 0, any(reply.truncated for reply in episode.replies))
 
 
 @dataclass(frozen=True)
@@ -115,38 +130,37 @@ def _mean(logged: Sequence[Logged]) -> float:
     return fmean(*zip(*pairs, strict=True)) if pairs else math.nan
 
 
+@dataclass(frozen=True)
 class Rewards:
-    def __init__(self, trainer: GRPOTrainer, task: Task, chat: ChatFormat) -> None:
-        self._trainer, self._task, self._chat = trainer, task, chat
+    """All ranks call its methods together, each with as many episodes."""
+
+    plan: RunPlan
+    task: Task
+    chat: ChatFormat
+    functions: RewardFunctions
+    loop: Loop
 
     def score(self, batch: Batch, episodes: Sequence[Episode]) -> Scored:
-        """All ranks call this together, each with as many episodes. Here an episode gets its one record."""
-        trainer, task = self._trainer, self._task
+        """Here an episode gets its one record."""
+        plan, task, functions = self.plan, self.task, self.functions
         results = [episode.environment.result for episode in episodes]
         records = [
             task.record(result, **batch.labels(index), tokens=episode.token_count)
             for result, index, episode in zip(results, batch.indices, episodes, strict=True)
         ]
-        shown = [task.shown_to_reward_funcs(*pair, self._chat) for pair in zip(episodes, batch.rows, strict=True)]
-        prompts, completions = [each.prompt for each in shown], [each.completion for each in shown]
+        shown = [task.shown_to_reward_funcs(*pair, self.chat) for pair in zip(episodes, batch.rows, strict=True)]
         # Copies, so that a reward function changes neither the log nor another episode. A group shares its row.
-        inputs = [
+        rows = [
             copy.deepcopy({"episodes": record, **row}) | dict(each.columns)
             for row, record, each in zip(batch.rows, records, shown, strict=True)
         ]
-        texts = [*map(copy.deepcopy, prompts)], [*map(copy.deepcopy, completions)]
-        if trainer.environment_factories:
-            trainer.environments = [each.instance for each in shown]
-        trainer.reward_func_names = _distinct(trainer.reward_func_names)
-        functions, values = trainer.reward_funcs, defaultdict[tuple[str, int | None], list[float]](list)
-        if batch.dataset is not None:
-            functions = [_held_out(each, at, batch.counted, values) for at, each in enumerate(functions)]
-        with changed(trainer, reward_funcs=functions):
-            rewards = trainer._calculate_rewards(inputs, *texts, [list(each.ids) for each in shown])
+        values = defaultdict[tuple[str, int | None], list[float]](list)
+        wrap = None if batch.dataset is None else partial(_held_out, episodes=batch.counted, logged=values)
+        rewards = functions(rows, shown, wrap)
         rewards[gather_object([result.reward is None for result in results])] = torch.nan
-        weights = trainer.reward_weights.to(rewards.device)
+        weights = functions.weights.to(rewards.device)
 
-        totals = total_rewards(rewards, weights).view(-1, len(results))[trainer.args.process_index].tolist()
+        totals = total_rewards(rewards, weights).view(-1, len(results))[plan.process_index].tolist()
         finished = []
         for episode, index, result, record, total in zip(
             episodes, batch.indices, results, records, totals, strict=True
@@ -154,49 +168,26 @@ class Rewards:
             record |= task.grade(result, total if math.isfinite(total) else None)
             turns = [*zip(episode.step_rewards, (len(turn.reply) for turn in episode.turns), strict=True)]
             finished.append(Finished(index, result, record, turns))
-        values |= {(name, None): some for name, some in trainer._pending_metrics.items()}
+        values |= {(name, None): some for name, some in functions.take_logged().items()}
         logged = [Logged(*source, [*map(float, some)], batch.counted) for source, some in values.items()]
-        trainer._pending_metrics.clear()
         held_out = [(Completion.of(each), task.tool_use([each])) for each in episodes if batch.dataset is not None]
         finished, logged, held_out = map(gather_object, (finished, logged, held_out))
-        scored = Scored(finished, rewards, weights, trainer.reward_func_names, batch.group_size, logged, held_out)
-        self._log_table(scored, prompts, completions, batch.counted)
-        return scored
 
-    def _log_table(self, scored: Scored, prompts: list[object], completions: list[object], counted: int) -> None:
-        """TRL's table of completions, with the columns of `log_extra`."""
-        trainer, args = self._trainer, self._trainer.args
-        own = [
-            (name, [*part, *[None] * (len(prompts) - len(part))])
-            for name, values in trainer._pending_extra_logs.items()
-            for part in in_batches(values, max(counted, 1))  # several functions may fill a column of one name
-        ]
-        trainer._pending_extra_logs.clear()
-        names = _distinct([name for name, _ in own])
-        ranks, table = gather_object([{name: part for name, (_, part) in zip(names, own, strict=True)}]), trainer._logs
-        for name in sorted({*table["extra"], *(name for columns in ranks for name in columns)}):
-            column = table["extra"][name]
-            column.extend([None] * (len(table["prompt"]) - len(column)))  # it may begin in a later batch
-            for columns in ranks:
-                column.extend(well_formed(redact_secrets(columns.get(name, [None] * len(prompts)))))
-        if args.log_completions or self._task.like_trl:
-            trainer._logs["prompt"].extend(gather_object(redact_secrets(prompts)))
-            trainer._logs["completion"].extend(gather_object(redact_secrets(completions)))
-            for name, column in zip(scored.names, scored.rewards.T, strict=True):
-                trainer._logs["rewards"][name].extend(column.tolist())
-            settings = scored.group_size, args.scale_rewards, args.multi_objective_aggregation
-            trainer._logs["advantages"].extend(group_advantages(scored.rewards, scored.weights, *settings).tolist())
+        functions.log_extra_columns(len(episodes), batch.counted)
+        if plan.log_completions or task.like_trl:
+            settings = batch.group_size, plan.scale_rewards, plan.multi_objective_aggregation
+            functions.log_completions(shown, rewards, group_advantages(rewards, weights, *settings))
+        return Scored(finished, rewards, weights, functions.names, batch.group_size, logged, held_out)
 
-
-def _distinct(names: Sequence[str]) -> list[str]:
-    """Lambdas, and closures from one factory, have one name. The second becomes NAME_2."""
-    distinct: list[str] = []
-    for name in names:
-        numbered = (f"{name}_{number}" for number in count(2))
-        distinct.append(
-            next(each for each in numbered if each not in [*names, *distinct]) if name in distinct else name
-        )
-    return distinct
+    def count_tokens(self, batch: Batch, episodes: Sequence[Episode]) -> None:
+        """Takes the metrics that TRL takes where it generates."""
+        completions, state = gather_object([Completion.of(episode) for episode in episodes]), self.loop.state
+        if batch.dataset is None:
+            state.num_input_tokens_seen += sum(each.prompt_length + each.length for each in completions)
+        metrics = self.loop.metrics if batch.dataset is None else self.loop.held_out_metrics
+        metrics["num_tokens"] = [state.num_input_tokens_seen]
+        for name, value in completion_metrics(completions, gather_object([self.task.tool_use(episodes)])).items():
+            metrics[name].append(value)
 
 
 def _held_out(
@@ -215,3 +206,17 @@ def _held_out(
         return [*(await call(given) if episodes else []), *[0.0] * len(given["prompts"][episodes:])]
 
     return function if isinstance(function, torch.nn.Module) else awaiting if is_async_callable(function) else plain
+
+
+def completion_metrics(completions: Sequence[Completion], tool_use: Sequence[ToolUse]) -> dict[str, float]:
+    lengths = [each.length for each in completions]
+    terminated = [each.length for each in completions if not each.cut_off] or [0]
+    metrics = {"completions/clipped_ratio": fmean(each.cut_off for each in completions)}
+    for name, values in {"length": lengths, "terminated_length": terminated}.items():
+        summaries = {"mean": fmean(values), "min": min(values), "max": max(values)}
+        metrics |= {f"completions/{summary}_{name}": float(value) for summary, value in summaries.items()}
+    if counts := [each for each in tool_use if each]:
+        calls, failures = map(sum, zip(*counts, strict=True))
+        metrics["tools/call_frequency"] = calls / len(completions)
+        metrics["tools/failure_frequency"] = failures / calls if calls else 0.0
+    return metrics

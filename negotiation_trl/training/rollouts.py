@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
 from accelerate.utils import gather_object
-from trl import GRPOTrainer
+from transformers import PreTrainedModel
 
 from ..errors import InputError
 from ..players.local.drawing import local_sampler
@@ -18,10 +18,9 @@ from ..rollout.episodes import Episode, play
 from ..storage.formats import Record
 from ..terminal import say_once
 from .checks.preflight import NO_GRAMMAR, Setup
-from .config import NegotiationConfig
 from .tasks.datasets import with_privileged_context
 from .tasks.task import Seeds
-from .trl_bridge import TrlSampler, play_with_trl, plays_whole_episodes, sampling_of
+from .trl_bridge import Loop, TrlGeneration
 from .weights.sharding import whole
 
 
@@ -56,53 +55,51 @@ class Batch:
 class Rollouts:
     def __init__(
         self,
-        trainer: GRPOTrainer,
         setup: Setup,
+        model: PreTrainedModel,
+        loop: Loop,
+        trl: TrlGeneration,
         roll_call: Callable[[], AbstractContextManager[None]],
         served: Sampler | None,
     ) -> None:
         """`served` is the policy's sampler under vLLM."""
-        self._trainer, self._setup, self._roll_call = trainer, setup, roll_call
-        args: NegotiationConfig = trainer.args
-        decoding = sampling_of(args), args.token_tree, args.static_cache
-        self._own_sampler = served or local_sampler(Weights(trainer.model), *decoding)
-        self._trls_sampler = TrlSampler(trainer)
+        self._setup, self._loop, self._trl, self._roll_call = setup, loop, trl, roll_call
+        self._plan = plan = setup.plan
+        decoding = plan.sampling, plan.token_tree, plan.static_cache
+        self._own_sampler = served or local_sampler(Weights(model), *decoding)
         self._played_ahead: deque[list[Episode]] = deque()
-        vllms_stops = (args.generation_kwargs or {}).get("stop_token_ids", []) if args.use_vllm else []
+        vllms_stops = (plan.generation_kwargs or {}).get("stop_token_ids", []) if plan.use_vllm else []
         self.policy = LocalPlayer(
             self._own_sampler,
             setup.chat,
-            {*stop_ids_of(trainer.model, setup.chat), *vllms_stops},
-            context_window(trainer.model.config),
-            args.reply_limit,
+            {*stop_ids_of(model, setup.chat), *vllms_stops},
+            context_window(model.config),
+            plan.reply_limit,
             setup.max_context_length,
-            native_thinking=args.reasoning == "native",
-            train_thinking=args.train_thinking,
+            native_thinking=plan.reasoning == "native",
+            train_thinking=plan.train_thinking,
             forced_finish=setup.task.forced_finish,
             regex=setup.task.manner.regex,
         )
 
     def training_batch(self, rows: Sequence[Row], number: int) -> Batch:
-        args, step = self._trainer.args, self._trainer.state.global_step + 1
-        first, groups = args.process_index * len(rows), len(rows) * args.world_size // args.num_generations
-        return Batch(rows, range(first, first + len(rows)), args.num_generations, step, number, number * groups)
+        plan, step = self._plan, self._loop.state.global_step + 1
+        first, groups = plan.process_index * len(rows), len(rows) * plan.world_size // plan.num_generations
+        return Batch(rows, range(first, first + len(rows)), plan.num_generations, step, number, number * groups)
 
     @property
     def played_by_trl(self) -> bool:
         """Whether the user's `rollout_func`, or their override of TRL's `_generate`, plays the episodes."""
-        task, name = self._setup.task, plays_whole_episodes(self._trainer)
+        task, name = self._setup.task, self._trl.own_player
         if name and not task.plays_one_turn:
             say_once(f"`{name}` is not called for a model that is trained {task.purpose.partition('.')[0]}.")
         return bool(name) and task.plays_one_turn
 
-    @property
-    def held_out_repeats(self) -> int:
-        return self._trainer.num_generations_eval
-
     @contextmanager
     def playing_ahead(self, batches: Sequence[Batch]) -> Iterator[None]:
         """Inside, these batches must be played in order. Where it pays, the weights are fetched once for them all."""
-        if self._should_play_ahead():
+        fetches_weights = self._plan.is_sharded or (self._plan.use_vllm and self._plan.vllm_enable_sleep_mode)
+        if fetches_weights and not (self._trl.waits_for_each_batch or self.played_by_trl):
             with self.together():
                 played = [self.play(batch) for batch in batches]
             self._played_ahead.extend(played)
@@ -111,32 +108,24 @@ class Rollouts:
         finally:
             self._played_ahead.clear()
 
-    def _should_play_ahead(self) -> bool:
-        trainer, args = self._trainer, self._trainer.args
-        fetches_weights = args.is_sharded or (args.use_vllm and args.vllm_enable_sleep_mode)
-        # A subclass may change a batch's rows, and a tool's instance serves the next batch once it has been scored.
-        methods = trainer._prepare_inputs, trainer._generate_and_score_completions
-        is_ours = all(getattr(each, "__module__", "").startswith(f"{__package__}.") for each in methods)
-        return fetches_weights and is_ours and not (self.played_by_trl or trainer.environment_factories)
-
     @contextmanager
     def together(self) -> Iterator[None]:
         """Surrounds all playing. All ranks enter together, and fail together."""
         if self._played_ahead:
             yield
             return
-        failure, trainer = None, self._trainer
-        by_trl = self.played_by_trl or self._trls_sampler.is_needed  # TRL gathers and sends the weights itself
-        self.policy.sampler = self._trls_sampler if by_trl else self._own_sampler
-        weights = whole(trainer.model_wrapped) if self._setup.copies.plays_locally and not by_trl else nullcontext()
+        failure, plan = None, self._plan
+        by_trl = self.played_by_trl or self._trl.is_needed  # TRL gathers and sends the weights itself
+        self.policy.sampler = self._trl if by_trl else self._own_sampler
+        weights = whole(self._loop.wrapped) if self._setup.copies.plays_locally and not by_trl else nullcontext()
         if by_trl and self._setup.task.manner.has_grammar:
             raise InputError(f"{NO_GRAMMAR} Remove your own `generate` or `_generate`, or the grammar.")
-        if by_trl and not self._setup.task.plays_one_turn and (trainer.args.is_sharded or trainer.use_vllm):
+        if by_trl and not self._setup.task.plays_one_turn and (plan.is_sharded or plan.use_vllm):
             raise InputError(
                 "With ZeRO-3 or vLLM, a replaced `generate` or `_generate_single_turn` can play one turn only, since "
                 "the ranks would take different numbers of them. Remove it, or use neither."
             )
-        with self._roll_call(), self.policy.sampler.rollout(trainer.state.global_step), weights:
+        with self._roll_call(), self.policy.sampler.rollout(self._loop.state.global_step), weights:
             try:
                 yield
             except InputError as error:
@@ -148,11 +137,11 @@ class Rollouts:
         """An episode's index seeds it, so how it goes depends neither on its neighbours nor on the rank."""
         if self._played_ahead:
             return self._played_ahead.popleft()
-        seed, training = self._trainer.args.seed, batch.number is not None
+        seed, training = self._plan.seed, batch.number is not None
         name = (seed, "train", batch.number) if training else (seed, "eval")
         shared = [derive_seed(*name, index // batch.group_size, "group") for index in batch.indices]
         if self.played_by_trl:
-            return play_with_trl(self._trainer, batch.rows, [each % 2**31 for each in shared], self.policy)
+            return self._trl.play(batch.rows, [each % 2**31 for each in shared], self.policy)
         task, episodes = self._setup.task, []
         task.begin_batch()
         player = stand_in or task.seat(self.policy)

@@ -11,11 +11,10 @@ from negotiation_trl import OpenEnvClient, Reply, Unavailable, load_catalog
 from negotiation_trl.environments.hosted import HostedEnvironment
 from negotiation_trl.errors import InputError
 from negotiation_trl.games.environment import GameEnvironment
+from negotiation_trl.games.logs import to_record
 from negotiation_trl.games.price.catalog.loading import read_products
 from negotiation_trl.games.price.game import PriceGame
-from negotiation_trl.games.logs import to_record
-from negotiation_trl.games.price.scripts import MediocreBuyer
-from negotiation_trl.games.price.scripts import ScriptedSeller
+from negotiation_trl.games.price.scripts import MediocreBuyer, ScriptedSeller
 from negotiation_trl.games.registry import replay
 from negotiation_trl.players.folders import read_record
 from negotiation_trl.players.local.loading import load_weights

@@ -5,8 +5,7 @@ from support import ROOT, lines, play_out, run_command
 
 from negotiation_trl import evaluate
 from negotiation_trl.games.price.catalog.demo import demo_products
-from negotiation_trl.games.price.scripts import ScheduleBuyer
-from negotiation_trl.games.price.scripts import ScriptedSeller
+from negotiation_trl.games.price.scripts import ScheduleBuyer, ScriptedSeller
 from negotiation_trl.games.price.tuning import Simulation
 from negotiation_trl.games.prompts import PERSONAS
 

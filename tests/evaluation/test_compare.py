@@ -13,8 +13,8 @@ from negotiation_trl.cli import main
 from negotiation_trl.environments.hosted import Transcript
 from negotiation_trl.errors import InputError
 from negotiation_trl.evaluation.compare import compare
-from negotiation_trl.games.scripts import SUITE
 from negotiation_trl.games.price.catalog.demo import demo_products
+from negotiation_trl.games.scripts import SUITE
 from negotiation_trl.players.folders import weights_digest
 from negotiation_trl.storage.files import append_json_lines, write_json
 from negotiation_trl.storage.formats import EVALUATION

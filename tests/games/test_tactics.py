@@ -10,10 +10,10 @@ from negotiation_trl import NegotiationConfig, Reply, evaluate
 from negotiation_trl.cli import main
 from negotiation_trl.errors import InputError
 from negotiation_trl.games.lessons import play_scripts
-from negotiation_trl.games.scripts import SUITE
 from negotiation_trl.games.price.catalog.product import Product
 from negotiation_trl.games.registry import make_game
 from negotiation_trl.games.rules import OTHER, Rules
+from negotiation_trl.games.scripts import SUITE
 
 LAMP = Product("lamp", "Lamp", list_price=100_00, budget=80_00, cost=20_00)
 

@@ -1,7 +1,7 @@
 """Scenarios of the multi-issue game whose figures can be worked out by hand."""
 
-from negotiation_trl.games.multi_issue.game import MultiIssueGame
 from negotiation_trl.games.multi_issue.corpora import campsite
+from negotiation_trl.games.multi_issue.game import MultiIssueGame
 from negotiation_trl.games.multi_issue.rows import from_row
 from negotiation_trl.games.rules import Rules
 

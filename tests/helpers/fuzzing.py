@@ -13,19 +13,19 @@ if __name__ == "__main__":
     import atheris
 
 with atheris.instrument_imports(include=["negotiation_trl"]) if __name__ == "__main__" else nullcontext():
+    from negotiation_trl.games.price.referee import Negotiation
     from support import CASES, LAMP
 
     from negotiation_trl import json_action
     from negotiation_trl.errors import InputError
     from negotiation_trl.evaluation.audit import audit
+    from negotiation_trl.games.logs import to_record
     from negotiation_trl.games.price.catalog.loading import read_products
     from negotiation_trl.games.price.catalog.prices import PriceReader
     from negotiation_trl.games.price.catalog.product import Product
-    from negotiation_trl.games.price.words import read_message
     from negotiation_trl.games.price.money import format_price, parse_cents
     from negotiation_trl.games.price.moves import read_reply
-    from negotiation_trl.games.logs import to_record
-    from negotiation_trl.games.price.referee import Negotiation
+    from negotiation_trl.games.price.words import read_message
     from negotiation_trl.games.registry import read_log, replay
     from negotiation_trl.games.replies import reply_parts
     from negotiation_trl.storage.reading import read_yaml_mapping

@@ -167,7 +167,7 @@ def test_a_pretrained_model_takes_a_warm_start_and_a_step_under_deepspeed(tmp_pa
 
 EXITS = """
 import os, sys, torch, torch.distributed as dist
-from negotiation_trl.training.callbacks.termination import let_gloo_finish_at_exit
+from negotiation_trl.training.config import let_gloo_finish_at_exit
 
 for attempt in range(8):
     ranks = []

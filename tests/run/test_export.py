@@ -22,7 +22,7 @@ from negotiation_trl.errors import InputError
 from negotiation_trl.players.folders import TINY
 from negotiation_trl.players.local.loading import load_weights
 from negotiation_trl.run.export.dialogues import export_dialogues
-from negotiation_trl.run.export.folder import new_folder
+from negotiation_trl.storage.locks import new_folder
 
 IDS = torch.arange(5, 45)[None]
 BRIEF = {"max_turns": 1, "max_completion_length": 4, "num_generations": 2, "per_device_train_batch_size": 2}

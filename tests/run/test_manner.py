@@ -12,9 +12,8 @@ from support import Parrot, lines, play_out
 from negotiation_trl import NegotiationConfig, NegotiationTrainer, Negotiator, evaluate, load_catalog
 from negotiation_trl.cli import main
 from negotiation_trl.errors import InputError
-from negotiation_trl.games.rules import SLIPS
 from negotiation_trl.games.price.game import PriceGame
-from negotiation_trl.games.rules import Rules
+from negotiation_trl.games.rules import SLIPS, Rules
 from negotiation_trl.players.local.chat import ChatFormat
 from negotiation_trl.players.local.guide import vocabulary_of
 from negotiation_trl.players.manner import Manner

@@ -11,8 +11,8 @@ from support import CASES, LAMP, ROOT, lines, negotiate, play_out
 
 from negotiation_trl import NegotiationConfig
 from negotiation_trl.errors import InputError
-from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.lessons import lesson_from
+from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.players.folders import TINY, read_record
 from negotiation_trl.players.local.loading import load_weights
 from negotiation_trl.run.recipe import parse_recipe

@@ -30,7 +30,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(autouse=True)
 def _no_report(monkeypatch):
     """It takes longer than these runs."""
-    monkeypatch.setattr("negotiation_trl.training.callbacks.status.leave_report", lambda *_: None)
+    monkeypatch.setattr("negotiation_trl.training.life.leave_report", lambda *_: None)
 
 
 def status(folder="out"):
@@ -178,7 +178,7 @@ def test_a_slow_run_has_a_heartbeat_and_a_dead_one_has_none(make_trainer, monkey
         until(lambda: status(tmp_path)["time"] > began)
         seen.append(status(tmp_path))
 
-    monkeypatch.setattr("negotiation_trl.training.callbacks.status.HEARTBEAT", 0.02)
+    monkeypatch.setattr("negotiation_trl.training.life.HEARTBEAT", 0.02)
     seen = []
     make_trainer(output_dir=str(tmp_path), callbacks=[At(1, slow_step)], **GRPO).train()
     assert (seen[0]["state"], seen[0]["pid"]) == ("running", os.getpid())
@@ -223,7 +223,7 @@ class BrokenShop(Shop):
     [(BrokenShop, 3, 1, "no_signal"), (Shop, 3, 3, "tied_rewards"), (BrokenShop, 0, 4, None)],
 )
 def test_so_does_an_environment(make_trainer, monkeypatch, environment, patience, steps, signal_):
-    monkeypatch.setattr("negotiation_trl.training.callbacks.futility.CHECK_EVERY", 16)
+    monkeypatch.setattr("negotiation_trl.training.callbacks.health.CHECK_EVERY", 16)
     settings = {"per_device_train_batch_size": 16, "max_completion_length": 1, "health_patience": patience}
     trainer = make_trainer(environment=environment, max_steps=4, **settings)
     trainer.train()

@@ -77,7 +77,7 @@ def test_a_stopped_warm_start_carries_on_to_the_same_weights(recipe, tmp_path, s
     assert steps == again
     whole, resumed = (weights_of(load_weights(str(tmp_path / each / "warm_start"))) for each in ("whole", "stopped"))
     assert torch.equal(whole, resumed)
-    assert not (tmp_path / "stopped" / warm_start.UNFINISHED).exists()
+    assert not (tmp_path / "stopped" / warm_start.UNFINISHED_WARM_START).exists()
 
 
 def test_a_finished_warm_start_is_kept_when_rl_starts_again_unless_it_would_differ(recipe, steps, monkeypatch):

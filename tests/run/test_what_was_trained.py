@@ -105,7 +105,7 @@ QUICK = {"merged_sft", "resized", "embeddings", "tokens", "pissa", "named", "add
 @pytest.fixture(autouse=True)
 def base(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("negotiation_trl.training.callbacks.status.leave_report", lambda *_: None)
+    monkeypatch.setattr("negotiation_trl.training.life.leave_report", lambda *_: None)
     random_model(tie_word_embeddings=True, attention_bias=True).save_pretrained("base")
     byte_tokenizer().save_pretrained("base")
     return str(tmp_path / "base")

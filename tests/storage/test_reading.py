@@ -7,6 +7,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 import pandas
 import pytest
+from negotiation_trl.games.price.referee import Negotiation
 from support import CASES, LAMP, lines
 
 from negotiation_trl import json_action, load_catalog
@@ -15,9 +16,8 @@ from negotiation_trl.games import replies
 from negotiation_trl.games.price.catalog import files as catalog_files
 from negotiation_trl.games.price.catalog import sheets as tables
 from negotiation_trl.games.price.feedback import verdict
-from negotiation_trl.games.price.referee import Negotiation
-from negotiation_trl.games.rules import Outcome
 from negotiation_trl.games.registry import read_log
+from negotiation_trl.games.rules import Outcome
 from negotiation_trl.storage import reading
 from negotiation_trl.storage.files import append_json_lines
 from negotiation_trl.storage.reading import read_json_lines, read_yaml_mapping

@@ -1,6 +1,6 @@
 """What a script for `GRPOTrainer` may bring: its datasets, settings, folders, checkpoints and argument classes."""
 
-import pickle
+from argparse import ArgumentError
 from dataclasses import dataclass
 
 import pytest
@@ -169,18 +169,13 @@ class ScriptConfig(NegotiationConfig):
     max_turns: int = 10
 
 
-def test_a_scripts_own_arguments_may_have_the_names_of_ours(model, tmp_path):
-    own, args = HfArgumentParser([ScriptArguments, NegotiationConfig]).parse_args_into_dataclasses(["--max_turns=3"])
-    assert (own.max_turns, args.max_turns) == (3, 6)
+@pytest.mark.parametrize("parser", [HfArgumentParser, TrlParser])
+def test_a_scripts_own_argument_with_the_name_of_ours_is_named_in_an_error(parser):
+    with pytest.raises(ArgumentError, match="--max_turns"):
+        parser([ScriptArguments, NegotiationConfig])
 
-    (tmp_path / "run.yaml").write_text(f"role: critic\nsdpo_lambda: 0.8\noutput_dir: {tmp_path}\n")
-    parser = TrlParser((ScriptArguments, NegotiationConfig))
-    own, args = parser.parse_args_and_config(["--config", str(tmp_path / "run.yaml"), "--max_turns", "3"])
-    assert own == ScriptArguments(3, "critic")
-    assert (type(args), args.max_turns, args.role, args.sdpo_lambda) == (NegotiationConfig, 6, "buyer", 0.8)
-    assert pickle.loads(pickle.dumps(args)).sdpo_lambda == 0.8
-    assert TrlParser(NegotiationConfig).parse_args_and_config(["--max_turns", "3"])[0].max_turns == 3
 
+def test_a_subclass_of_the_config_may_use_one_of_our_names_for_itself(model, tmp_path):
     inherited = ScriptConfig(str(tmp_path), max_turns=3)
     assert NegotiationTrainer(model, len, inherited, prompts()).args.max_turns == 3
 

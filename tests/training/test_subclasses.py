@@ -7,7 +7,7 @@ from models import GradientSpy, Recording, log, relative_error, weights_of
 from trl import GRPOTrainer
 from trl.trainer.utils import shuffle_sequence_dict
 
-from negotiation_trl.training.checks.settings import LOSS_TYPES
+from negotiation_trl.training.config import LOSS_TYPES
 
 GRPO = {"sdpo_lambda": 1, "sdpo_lambda_final": 1}
 pytestmark = pytest.mark.slow

@@ -9,8 +9,8 @@ from support import negotiate
 
 from negotiation_trl import cli, evaluate
 from negotiation_trl.environments.hosted import Transcript
-from negotiation_trl.games.multi_issue.game import MultiIssueGame
 from negotiation_trl.games.logs import to_record
+from negotiation_trl.games.multi_issue.game import MultiIssueGame
 from negotiation_trl.storage.files import append_json_lines
 
 pytestmark = pytest.mark.slow

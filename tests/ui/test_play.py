@@ -9,8 +9,8 @@ from support import Parrot, lines
 
 from negotiation_trl import Negotiator, Unavailable, cli
 from negotiation_trl.errors import InputError
-from negotiation_trl.games.price.words import read_message
 from negotiation_trl.games.price.moves import read_reply
+from negotiation_trl.games.price.words import read_message
 from negotiation_trl.games.registry import replay
 
 LAMP = {"title": "Desk lamp", "list_price": 100}

@@ -15,9 +15,9 @@ from ...games.setup import GameSetup
 from ...games.thinking import THINK_CLOSE, THINK_OPEN
 from ...storage.files import append_json_lines
 from ...storage.formats import EPISODES, EVAL_EPISODES, EVALUATION, PENDING_EVALUATION, RUN, Record
+from ...storage.locks import new_folder
 from ...storage.reading import read_json_lines
 from ...terminal import say_once
-from .folder import new_folder
 
 _SPLITS = {"train": EPISODES, "test": EVAL_EPISODES}  # `load_dataset` knows a file by these names
 _LABELS = ["outcome", "step", "group", "role", "scenario"]

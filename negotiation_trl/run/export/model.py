@@ -21,10 +21,9 @@ from transformers import (
 )
 
 from ...errors import InputError
-from ...players.folders import OWN_BASE, base_of, base_revision, find_file, locate, whole_record
+from ...players.folders import base_of, base_revision, find_file, locate, whole_record
 from ...players.local.chat import ChatFormat
 from ...players.local.loading import (
-    FINGERPRINT,
     has_gemmas_vision,
     load_as_trained,
     load_config,
@@ -34,14 +33,15 @@ from ...players.local.loading import (
 from ...players.preparing import MAX_TOKENS
 from ...storage import ownership
 from ...storage.files import write_json
-from ...storage.formats import MODEL_RECORD, RUN, Record
+from ...storage.formats import FINGERPRINT, MODEL_RECORD, OWN_BASE, RUN, Record
+from ...storage.locks import new_folder
 from ...storage.reading import read_json
 from ...storage.run_folder import WARM_START
+from ...storage.upgrade import implied_fingerprint
 from ...terminal import say_once
 from ...training.output.model_card import exported_card
 from ...training.output.saving import EXACT, logits_error, same_settings
 from ...training.weights.adapters import base_weights, moves_base
-from .folder import new_folder
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _MODEL_CODE = r"(modeling|configuration)_\w+\.py"
@@ -108,9 +108,7 @@ class _Trained:
         self.is_adapter = (folder / CONFIG).exists()
         self._under = base_of(str(folder)) or ""
         self.has_own_base = Path(self._under) == (folder / OWN_BASE).resolve()
-        dtype = str(self.loading.get("dtype") or "float32").removeprefix("torch.")
-        # A model that an earlier release saved has none.
-        self.fingerprint = FINGERPRINT.read(folder) or {"dtype": dtype, "ids": []}
+        self.fingerprint = FINGERPRINT.read(folder) or implied_fingerprint(self.config)
         self.source: str = (self.fingerprint.get("source") or "") if self.has_own_base else self._under
 
     @property

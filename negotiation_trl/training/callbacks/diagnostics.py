@@ -133,6 +133,7 @@ class TeacherGuard:
 
     accuracy: float | None = None  # over the remembered pairs; None until two episodes of a group have differed
     pairs: float = 0.0
+    is_on: bool = True  # if not, it only watches
 
     def observe(self, right: float, pairs: int) -> None:
         """In `right` of a step's `pairs` of episodes of one group, the teacher favoured the better one."""
@@ -155,8 +156,7 @@ class TeacherGuard:
         return {"accuracy": self.accuracy, "pairs": self.pairs}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.accuracy = state["accuracy"]
-        self.pairs = state.get("pairs", 0.0 if self.accuracy is None else LEAST_MEMORY)  # some states have no count
+        self.accuracy, self.pairs = state["accuracy"], state["pairs"]
 
 
 def _wilson_lower_bound(share: float, count: float) -> float:

@@ -2,35 +2,32 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from accelerate import Accelerator
 from accelerate.utils import gather_object
 from transformers import PreTrainedModel, TrainerControl, TrainerState, TrainingArguments
 from transformers.integrations import WandbCallback
-from trl import GRPOTrainer
 
 from ...rollout.episodes import Episode
 from ...storage.checkpoints import read_seal
-from ...storage.run_folder import RunFolder
 from ...terminal import say_once
-from ..config import NegotiationConfig
-from ..output.auto import SaveTheLastStep, is_auto
+from ..checks.preflight import Setup
+from ..life import Life
 from ..output.checkpointer import Stateful
-from ..output.owed import OwedEvaluation
+from ..plan import RunPlan
 from ..rewards import Scored
 from ..tasks.bargaining import Bargaining
 from ..tasks.general import OwnEnvironment
-from ..tasks.task import Task
+from ..trl_bridge import Loop
 from .diagnostics import TeacherDiagnostics
-from .futility import Futility
-from .health import FiniteUpdates, Health, reply_totals
+from .health import FiniteUpdates, Futility, Health, reply_totals
 from .meter import StepMeter, means
 from .servers import RollCall, Spending
-from .status import Status
-from .termination import Termination, exit_on_sigterm
 
 COLUMNS = ["step", "group", "reward", "episode"]
 
@@ -38,75 +35,59 @@ logger = logging.getLogger(__name__)
 
 
 class Monitors:
-    def __init__(self, trainer: GRPOTrainer, task: Task, folder: RunFolder, has_feedback_func: bool) -> None:
-        """Adds its callbacks to the trainer's."""
-        self._trainer, self._task, self._folder = trainer, task, folder
-        args: NegotiationConfig = trainer.args
-        self.meter = StepMeter(trainer._metrics["train"])
-        self.health = Health(args.health_patience, args.limits, self._alert)
+    def __init__(
+        self, setup: Setup, life: Life, loop: Loop, accelerator: Accelerator, tracking: "Tracking | None"
+    ) -> None:
+        plan, task = setup.plan, setup.task
+        self._task, self._life, self._loop, self._tracking = task, life, loop, tracking
+        self.meter, self.status = StepMeter(loop.metrics), life.status
+        self.health = Health(plan.health_patience, plan.limits, self._alert)
         self.diagnostics = TeacherDiagnostics(
-            args.sdpo_clip, task.parts, self.meter, self.health, folder.log_gaps, selective=task.coach is not None
+            plan.sdpo_clip, task.parts, self.meter, self.health, life.folder.log_gaps, selective=task.coach is not None
         )
-        self.termination, self.status = Termination(), Status(folder, args, self.health)
+        self.diagnostics.guard.is_on = plan.teacher_guard
         usages = task.pool.usages() if isinstance(task, Bargaining) else {}
-        self._spending = Spending(usages, args, trainer._metrics["train"])
+        self._spending = Spending(usages, plan.config, loop.metrics)
         in_environment = isinstance(task, OwnEnvironment)
-        self.roll_call = RollCall(args, in_environment or bool(usages), self.status, self.termination, self._spending)
-        self._futility = Futility(args, self.health, has_feedback_func or not in_environment, task.like_trl)
-        self.owed = OwedEvaluation(trainer)
-        self.states: dict[str, Stateful] = {"health": self.health, "futility": self._futility, "owed": self.owed}
-        self.states["usage"] = self._spending
+        has_servers = in_environment or bool(usages)
+        self.roll_call = RollCall(plan.config, has_servers, life.status, life.termination, self._spending)
+        has_advice = setup.sources.feedback_func is not None or not in_environment
+        self._futility = Futility(plan, self.health, has_advice, task.like_trl)
+        self.states: dict[str, Stateful] = {"health": self.health, "futility": self._futility}
+        self.states |= {"usage": self._spending, "guard": self.diagnostics.guard}
         self._begun = False
-        self._tracking = Tracking(run_group(trainer.model, args)) if trainer.pop_callback(WandbCallback) else None
         # In this order, since each may feed the next.
-        trainer.callback_handler.callbacks += [
-            self.diagnostics,
-            self.meter,
-            FiniteUpdates(trainer.accelerator, self.health),
-            self._futility,
-            self.health,
-            self._spending,
-            SaveTheLastStep(),
-            self.termination,
-            self.status,
-            *filter(None, [self._tracking]),
-        ]
+        self.callbacks = [self.diagnostics, self.meter, FiniteUpdates(accelerator, self.health), self._futility]
+        self.callbacks += [self.health, self._spending, life, life.termination, life.status, *filter(None, [tracking])]
 
     @property
     def stops_early(self) -> bool:
-        return bool(self.termination.agreed or self.health.stopped)
+        return bool(self._life.termination.agreed or self.health.stopped)
 
     def begin_training(self, checkpoint: Path | None) -> None:
         """Call once the folder is claimed."""
+        self.diagnostics.guard.is_on = self._life.plan.teacher_guard
         self._spending.begin(checkpoint.resolve().parent if checkpoint else self._earlier_launch())
-        self.status.begin(read_seal(checkpoint)["step"] if checkpoint else 0)
+        self.status.begin(self._life.plan.config, read_seal(checkpoint)["step"] if checkpoint else 0)
         self._begun = True
 
     def begin_evaluation(self) -> None:
         """Call once the folder is claimed. An evaluation may come before training."""
-        if not self._begun and self._folder.is_ours:
+        if not self._begun and self._life.folder.is_ours:
             self._spending.begin(self._earlier_launch())
-            if self._trainer.args._in_recipe:
-                self.status.begin(step=0)
+            if self._life.outlasts_training:
+                self.status.begin(self._life.plan.config, step=0)
             self._begun = True
 
     def _earlier_launch(self) -> Path | None:
-        args = self._trainer.args
-        return self._folder.path if args.resume_from_checkpoint or is_auto(args) else None
-
-    @contextmanager
-    def evaluating(self) -> Iterator[None]:
-        if self._trainer.is_in_train:
-            yield
-            return
-        with self.status.evaluating(), exit_on_sigterm() if self._trainer.args._in_recipe else nullcontext():
-            yield
+        start = self._life.plan.start
+        return self._life.folder.path if start.resume or start.auto else None
 
     def observe(self, episodes: Sequence[Episode], scored: Scored) -> None:
         """Log a training batch, and take its metrics. `episodes` are this rank's."""
         task, groups = self._task, scored.groups
-        if self._trainer.args.should_save:
-            self._folder.log_episodes(each.record for each in scored.episodes)
+        if self._life.plan.should_save:
+            self._life.folder.log_episodes(each.record for each in scored.episodes)
         metrics = task.metrics(scored.episodes, len(groups))
         signs = means(gather_object([reply_totals([turn for episode in episodes for turn in episode.turns])]))
         unscored = {"unscored": metrics.get("outcome/unscored")}
@@ -120,15 +101,26 @@ class Monitors:
             ]
         replies = {f"replies/{name}": value for name, value in signs.items()}
         own = metrics | task.mix(scored.episodes) | replies | scored.metrics
-        self.meter.note(own, scored.counts)
+        self.meter.note(own, self._counts(scored) | scored.counts)
         for name, logged in scored.logged_beside(own).items():  # training's batches are of one size
-            self._trainer._metrics["train"][name] += [value for each in logged for value in each.values]
+            self._loop.metrics[name] += [value for each in logged for value in each.values]
+
+    def _counts(self, scored: Scored) -> dict[str, int]:
+        """How many episodes each of the task's metrics is over, which matters where a log covers several batches."""
+        plan = self._life.plan
+        logs_each_step = plan.logging_strategy == "steps" and self._loop.state.logging_steps == 1
+        if logs_each_step and plan.micro_batches_per_generation >= plan.gradient_accumulation_steps:
+            return {}
+        alone = (self._task.metrics([each], 1) for each in scored.episodes)
+        return dict(Counter(name for metrics in alone for name, value in metrics.items() if value is not None))
 
     def _alert(self, level: str, signal: str, message: str) -> None:
-        args, step = self._trainer.args, self._trainer.state.global_step
+        args, step = self._life.plan.config, self._loop.state.global_step
+        if level == "stop":
+            self.status.stopped_by, self.status.stopped_for = signal, message
         if args.should_save:
             logger.warning(f"Health {level} at step {step}: {message}")
-            self._folder.log_alert({"step": step, "level": level, "signal": signal, "message": message})
+            self._life.folder.log_alert({"step": step, "level": level, "signal": signal, "message": message})
             if self._tracking:
                 self._tracking.alert(args, level, signal, message)
 
@@ -136,10 +128,9 @@ class Monitors:
 class Tracking(WandbCallback):
     """transformers' own callback, with episodes and alerts added, and unable to end a run."""
 
-    def __init__(self, group: str) -> None:
-        """`group` is the same for runs that differ in their seed alone."""
+    def __init__(self, model: PreTrainedModel, plan: RunPlan) -> None:
         super().__init__()
-        self._group = group
+        self._group, self._settings = _run_group(model, plan), plan.own_record
         self.episodes: Sequence[list[object]] = []  # rows for the next log
 
     def setup(
@@ -152,6 +143,8 @@ class Tracking(WandbCallback):
                 name=args.run_name or os.environ.get("WANDB_NAME", f"{self._group}-seed{args.seed}"),
             )
         super().setup(args, state, model, **kwargs)
+        if state.is_world_process_zero:  # in the config, what was not given is None
+            self._wandb.config.update(self._settings, allow_val_change=True)
 
     def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: object) -> None:
         with self._or_give_up(args):
@@ -194,10 +187,10 @@ class Tracking(WandbCallback):
             args.report_to = [name for name in args.report_to if name != "wandb"]  # TRL's own table looks here
 
 
-def run_group(model: PreTrainedModel, args: NegotiationConfig) -> str:
-    """Such as Qwen3.5-9B-lora-sdpo-live-lr3e-05."""
-    name = Path(args._given.get("model_name_or_path") or model.config.name_or_path or model.config.model_type).name
+def _run_group(model: PreTrainedModel, plan: RunPlan) -> str:
+    """The same for runs that differ in their seed alone, such as Qwen3.5-9B-lora-sdpo-live-lr3e-05."""
+    name = Path(plan.recipe.get("model_name_or_path") or model.config.name_or_path or model.config.model_type).name
     method = "grpo"
-    if args.uses_teacher:
-        method = f"sdpo-{args.teacher_model_kind}-{args.distillation_mode}".removesuffix("-sampled_token")
-    return f"{name}{'-lora' * hasattr(model, 'peft_config')}-{method}-lr{args.learning_rate:g}"
+    if plan.uses_teacher:
+        method = f"sdpo-{plan.teacher_model_kind}-{plan.distillation_mode}".removesuffix("-sampled_token")
+    return f"{name}{'-lora' * hasattr(model, 'peft_config')}-{method}-lr{plan.learning_rate:g}"

@@ -16,8 +16,8 @@ from ...players.outages import WAITS, never
 from ...players.usage import COUNTS, Usage
 from ...storage.files import refuse_to_replace
 from ...storage.formats import USAGE, Record
-from .status import Status
-from .termination import Termination, let_gloo_finish_at_exit
+from ..config import let_gloo_finish_at_exit
+from ..life import Status, Termination
 
 INTERVAL = 0.5  # seconds between roll calls
 

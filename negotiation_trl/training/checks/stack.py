@@ -15,28 +15,28 @@ from ...errors import InputError, require
 from ...storage.formats import Record
 from ...storage.reading import read_yaml_mapping
 from ...terminal import say_once
-from ..config import NegotiationConfig
+from ..plan import RunPlan
 from ..weights.frozen import Copies
 
 _SAVES_WHOLE = "zero_optimization.stage3_gather_16bit_weights_on_model_save"
 
 
-def check_stack(args: NegotiationConfig, copies: Copies) -> None:
-    _check_launch(args)
-    if args.use_vllm:
-        _check_vllm(args, copies)
-    if "wandb" in args.report_to:
+def check_stack(plan: RunPlan, copies: Copies) -> None:
+    _check_launch(plan)
+    if plan.use_vllm:
+        _check_vllm(plan, copies)
+    if "wandb" in plan.report_to:
         require("wandb", "report_to: wandb", "wandb")
-    if args.use_liger_kernel:
+    if plan.use_liger_kernel:
         require("liger_kernel", "use_liger_kernel", "liger")
-    if args.sync_ref_model and copies.adapted:
+    if plan.sync_ref_model and copies.adapted:
         raise InputError("`sync_ref_model` does not work with adapters. Remove one of them.")
-    if args.is_sharded and not args.ds3_gather_for_generation and copies.plays_locally:
+    if plan.is_sharded and not plan.ds3_gather_for_generation and copies.plays_locally:
         raise InputError(
             "`ds3_gather_for_generation: false` needs `use_vllm`, and a seller that does not share the policy's "
             "weights. Change those, or remove it."
         )
-    if args.is_sharded and not args.deepspeed_plugin.hf_ds_config.is_true(_SAVES_WHOLE):
+    if plan.is_sharded and not plan.deepspeed_plugin.hf_ds_config.is_true(_SAVES_WHOLE):
         raise InputError("Under ZeRO-3 the saved model would hold no weights. Set `zero3_save_16bit_model: true`.")
 
 
@@ -47,15 +47,15 @@ def notice_slow_kernels(config: PreTrainedConfig) -> None:
             say_once(f"This model's recurrent layers run without their fast kernels. On a GPU: pip install {missing}")
 
 
-def _check_launch(args: NegotiationConfig) -> None:
+def _check_launch(plan: RunPlan) -> None:
     if os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true"):
         asked = _asked_of_the_launcher()
-        if args.deepspeed_plugin is not None or asked.get("distributed_type") == "DEEPSPEED":
+        if plan.deepspeed_plugin is not None or asked.get("distributed_type") == "DEEPSPEED":
             raise InputError(
                 "`--cpu` (or ACCELERATE_USE_CPU) turns DeepSpeed off. Remove it: the accelerate config "
                 "`zero2_offload_cpu` runs DeepSpeed on a CPU."
             )
-        if (wanted := asked.get("num_processes") or 1) > args.world_size:
+        if (wanted := asked.get("num_processes") or 1) > plan.world_size:
             raise InputError(
                 f"With `--cpu` or `use_cpu`, accelerate starts one process and not {wanted}. For several on a CPU, use "
                 "the accelerate config `multi_gpu` with `--mixed_precision no`."
@@ -81,9 +81,9 @@ def _asked_of_the_launcher() -> Record:
     return {}
 
 
-def _check_vllm(args: NegotiationConfig, copies: Copies) -> None:
-    if args.vllm_mode == "server":
-        policy = urlsplit(_policy_server(args))
+def _check_vllm(plan: RunPlan, copies: Copies) -> None:
+    if plan.vllm_mode == "server":
+        policy = urlsplit(_policy_server(plan))
         if _address(policy) in [
             _address(urlsplit(str(spec.name))) for spec in copies.opponents if spec.kind == "server"
         ]:
@@ -95,19 +95,19 @@ def _check_vllm(args: NegotiationConfig, copies: Copies) -> None:
         raise InputError('`use_vllm` needs vLLM. Install it with: pip install "negotiation-trl[vllm]"')
 
 
-def check_vllm_server_answers(args: NegotiationConfig) -> None:
+def check_vllm_server_answers(plan: RunPlan) -> None:
     """A run waits for it, as TRL does. A dry run says so at once."""
-    if args.use_vllm and args.vllm_mode == "server":
+    if plan.use_vllm and plan.vllm_mode == "server":
         try:
-            urlopen(f"{_policy_server(args).rstrip('/')}/health", timeout=10).close()
+            urlopen(f"{_policy_server(plan).rstrip('/')}/health", timeout=10).close()
         except OSError as error:
             raise InputError(
-                f"The vLLM server at {_policy_server(args)} does not answer ({error}). Start it."
+                f"The vLLM server at {_policy_server(plan)} does not answer ({error}). Start it."
             ) from None
 
 
-def _policy_server(args: NegotiationConfig) -> str:
-    return args.vllm_server_base_url or f"http://{args.vllm_server_host}:{args.vllm_server_port}"
+def _policy_server(plan: RunPlan) -> str:
+    return plan.vllm_server_base_url or f"http://{plan.vllm_server_host}:{plan.vllm_server_port}"
 
 
 def _address(url: SplitResult) -> tuple[str | None, int | None]:

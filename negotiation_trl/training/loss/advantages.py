@@ -3,12 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from ...protocols import ROUNDING
+
+if TYPE_CHECKING:
+    from ..plan import RunPlan
 
 EPSILON = 1e-4  # TRL's
 
@@ -65,17 +68,6 @@ class Shaping:
         return self.turn_cost * (math.log1p(growth * used) / math.log1p(growth) if growth else used)
 
 
-class Settings(Protocol):
-    """Those of the trainer's config."""
-
-    scale_rewards: str
-    multi_objective_aggregation: str
-    max_turns: int
-
-    @property
-    def shaping(self) -> Shaping: ...
-
-
 def turn_advantages(returns: Sequence[list[float]], group_size: int, scale: str) -> Tensor:
     """(episodes, turns). An episode that has ended counts with its last return, and an unscored one not at all."""
     turns = max(map(len, returns))
@@ -90,15 +82,15 @@ def turn_advantages(returns: Sequence[list[float]], group_size: int, scale: str)
 
 
 def advantages_by_turn(
-    rewards: Tensor, weights: Tensor, turns: Sequence[Sequence[tuple[float, int]]], group_size: int, settings: Settings
+    rewards: Tensor, weights: Tensor, turns: Sequence[Sequence[tuple[float, int]]], group_size: int, plan: "RunPlan"
 ) -> list[list[float]]:
     """`turns` has each episode's step rewards and tokens. With no pay before the end and no costs, an episode's
     turns all get its advantage."""
-    scale, aggregation = settings.scale_rewards, settings.multi_objective_aggregation
-    shaped = settings.shaping != Shaping() or any(reward for each in turns for reward, _ in each[:-1])
+    scale, aggregation = plan.scale_rewards, plan.multi_objective_aggregation
+    shaped = plan.shaping != Shaping() or any(reward for each in turns for reward, _ in each[:-1])
     if shaped and aggregation == "sum_then_normalize":
         totals = total_rewards(rewards, weights).tolist()
-        returns = [settings.shaping.returns(*each, settings.max_turns) for each in zip(totals, turns, strict=True)]
+        returns = [plan.shaping.returns(*each, plan.max_turns) for each in zip(totals, turns, strict=True)]
         by_turn = turn_advantages(returns, group_size, scale).tolist()
         return [row[: len(each)] for row, each in zip(by_turn, turns, strict=True)]
     advantages = group_advantages(rewards, weights, group_size, scale, aggregation).tolist()

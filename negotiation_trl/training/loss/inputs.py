@@ -12,7 +12,7 @@ from trl.trainer.utils import pad
 from ...protocols import Tokens, completion_ids
 from ...storage.formats import Record
 from ...terminal import say_once
-from ..config import NegotiationConfig
+from ..plan import RunPlan
 
 _BY_COLUMN = [
     *["completion_ids", "completion_mask", "tool_mask", "advantages", "loss_weights"],
@@ -160,16 +160,16 @@ class MicroBatch:
         return tokens.new_zeros(self.trained.shape).masked_scatter(self.trained, tokens)
 
 
-def pack(episodes: Sequence[Experience], items: int, pad_id: int, args: NegotiationConfig) -> Inputs:
+def pack(episodes: Sequence[Experience], items: int, pad_id: int, plan: RunPlan) -> Inputs:
     def padded(rows: Iterable[Sequence[int]], value: int = 0, side: str = "right") -> Tensor:
         tensors = [torch.tensor(row or [value]) for row in rows]
-        return pad(tensors, value, side, args.pad_to_multiple_of).to(args.device)
+        return pad(tensors, value, side, plan.pad_to_multiple_of).to(plan.device)
 
     prompts, completions = [each.prompt for each in episodes], [each.completion for each in episodes]
     completion_ids = padded(completions, pad_id)
     batch = MicroBatch.of(episodes, completion_ids)
     if all(len(set(each.advantages)) < 2 for each in episodes):
-        advantages = torch.tensor([next(iter(each.advantages), 0.0) for each in episodes], device=args.device)
+        advantages = torch.tensor([next(iter(each.advantages), 0.0) for each in episodes], device=plan.device)
     else:
         advantages = batch.rows(batch.by_token(lambda each: each.advantages))
     inputs: Inputs = {
@@ -179,13 +179,13 @@ def pack(episodes: Sequence[Experience], items: int, pad_id: int, args: Negotiat
         "completion_mask": padded([int(each.trained)] * len(each.completion) for each in episodes),
         "tool_mask": batch.trained.long(),
         "advantages": advantages,
-        "num_items_in_batch": torch.tensor(items, device=args.device),
+        "num_items_in_batch": torch.tensor(items, device=plan.device),
         "experience": list(episodes),
     }
-    if args.loss_type == "turn":
+    if plan.loss_type == "turn":
         weights = batch.by_token(lambda each: [1 / max(len(turn.trained), 1) for turn in each.turns])
         inputs["loss_weights"] = batch.rows(weights)
-    if args.use_vllm:
+    if plan.use_vllm:
         inputs["sampling_per_token_logps"] = drawn_logprobs(inputs)
     return inputs
 

@@ -12,7 +12,7 @@ from ...players.local.chat import THINK_OPEN, ChatFormat, GivenContext
 from ...protocols import Feedback, Message, Result, Tokens
 from ...rollout.episodes import Episode
 from ...terminal import say_once
-from ..config import NegotiationConfig
+from ..plan import RunPlan
 
 # Tokens kept free for feedback in the model's window. Its fixed parts have fewer characters than this.
 FEEDBACK_ROOM = 768
@@ -34,10 +34,10 @@ def check_feedback_func(function: Callable[..., str] | None) -> None:
         ) from None
 
 
-def notice_idle_teacher(args: NegotiationConfig, has_feedback_func: bool) -> None:
+def notice_idle_teacher(plan: RunPlan, has_feedback_func: bool) -> None:
     """No refusal, since an ablation sets λ to 1 and leaves the rest of a recipe alone."""
-    idle = [name for name in TEACHER_SETTINGS if name in args._given] + ["feedback_func"] * has_feedback_func
-    if idle and args.sdpo_lambda_final == 1 and (args.sdpo_lambda == 1 or not args.sdpo_lambda_steps):
+    idle = [name for name in TEACHER_SETTINGS if name in plan.given] + ["feedback_func"] * has_feedback_func
+    if idle and plan.sdpo_lambda_final == 1 and (plan.sdpo_lambda == 1 or not plan.sdpo_lambda_steps):
         names = ", ".join(f"`{name}`" for name in idle)
         say_once(f"At λ = 1 the teacher is not run, so there is no effect from {names}. Lower `sdpo_lambda` to use it.")
 

@@ -8,27 +8,28 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import torch
+from accelerate import PartialState
 from accelerate.utils import gather_object
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
-from transformers import PreTrainedConfig
-from trl import GRPOTrainer
+from torch.utils.data import Sampler
+from transformers import PreTrainedModel
+from trl.trainer.utils import RepeatSampler
 
 from ...errors import InputError
+from ...protocols import Tokens
 from ...storage import checkpoints
 from ...storage.files import as_stored
 from ...storage.formats import CHECKPOINT_SEAL, Record
 from ...storage.ownership import WRITE_ERRORS
-from ...storage.run_folder import RunFolder
+from ...storage.progress import Progress, read_progress, write_progress
 from ...terminal import say_once
-from ..checks import resuming as changes
+from ..checks.resuming import SCHEDULE, check_unchanged, micro_batches_done, settings_to_record
 from ..config import changed
-from ..tasks.splits import take_its_split
-from ..weights.adapters import adapter_config
+from ..life import Life
+from ..loss.inputs import Experience, Hindsight, MicroBatch, TeacherScores, pack
+from ..trl_bridge import Loop
 from ..weights.frozen import MovingAverage
-from .hub import Uploader
-from .progress import Progress, read_progress, write_progress
-from .row_order import RowOrder, micro_batches_done
 
 _OF_AN_OPTIMIZER = ["initial_lr", "weight_decay", "betas", "eps"]
 
@@ -55,68 +56,31 @@ class _Moment:
 
 @dataclass
 class Checkpointer:
-    trainer: GRPOTrainer
-    folder: RunFolder
+    life: Life
+    loop: Loop
+    model: PreTrainedModel
+    pad_id: int
     identity: Record  # what a resumed run must share with its checkpoint
-    describe: Callable[[], Record]  # for run.json
     states: Mapping[str, Stateful]  # by their stored names. One that a checkpoint lacks starts afresh
     averages: Mapping[str, MovingAverage]
-    uploader: Uploader
-    model_config: PreTrainedConfig
 
     def __post_init__(self) -> None:
-        self._claimed = False
-        self.order = RowOrder(self.trainer)
+        self.folder, self.order = self.life.folder, RowOrder(self.loop)
+        self.owes_evaluation = False  # the resumed run stopped in the middle of one, and saved its step
         self._step_began: _Moment | None = None
         self._optimizer_settings: OptimizerSettings
         self._saved_at = self._save_took = 0.0
 
-    # The folder
-
-    def begin_training(self, wanted: str | bool | None) -> Path | None:
-        """Returns the checkpoint that `resume_from_checkpoint` names."""
-        checkpoint = self.folder.checkpoint(wanted) if wanted else None
-        if checkpoint or self.trainer.state.global_step or not self._claimed:
-            self._claim(checkpoint)
+    def begin_training(self, checkpoint: Path | None) -> None:
         self._step_began, self._saved_at = None, time.monotonic()
-        self.order.resumed = checkpoints.read_seal(checkpoint).get("position") if checkpoint else None
-        return checkpoint
-
-    def begin_evaluation(self) -> None:
-        """It may come before a resumed training. By itself it is no reason to move an earlier run aside."""
-        wanted = self.trainer.args.resume_from_checkpoint
-        if not self._claimed and (wanted or self.folder.is_ours):
-            self._claim(self.folder.checkpoint(wanted) if wanted else None)
-
-    def _claim(self, checkpoint: Path | None) -> None:
-        trainer, args, folder = self.trainer, self.trainer.args, self.folder
-        if checkpoint:
-            self.identity |= take_its_split(checkpoint, trainer, trainer._setup.task)
-            changes.check_resumable(checkpoint, self.identity, args)
-            changes.keep_guard_setting(checkpoint, args)
-            adapter = adapter_config(trainer.model)
-            changes.check_adapter(checkpoint, adapter is not None, adapter)
-            changes.check_same_layout(checkpoint, self.model_config)
-        # This trainer may write over its own evaluation, but not over its first run.
-        untrained = self._claimed and not trainer.state.global_step and not folder.latest()
-        replaces = folder.holds(checkpoint) or args.overwrite_output_dir or untrained
-        if not (replaces or folder.moves_runs):
-            folder.check_free()
-        trainer.accelerator.wait_for_everyone()
-        if args.should_save:
-            if not replaces:
-                folder.move_aside()
-            folder.begin(self.describe(), checkpoint)
-        folder.is_ours = True
-        trainer.accelerator.wait_for_everyone()
-        if not all(gather_object([folder.is_visible()])):
-            raise InputError(f"Not every machine sees {folder.path}. Put `output_dir` on a shared file system.")
-        self._claimed = True
+        skips_data = not self.life.plan.ignore_data_skip
+        self.order.resumed = checkpoints.read_seal(checkpoint).get("position") if checkpoint and skips_data else None
+        self.loop.go_to(0)
 
     def keep_only_the_best(self) -> None:
         """What `save_total_limit: 1` leaves of a run that has finished."""
-        args, best = self.trainer.args, self.trainer.state.best_model_checkpoint
-        if args.should_save and args.save_total_limit == 1 and best:
+        plan, best = self.life.plan, self.loop.state.best_model_checkpoint
+        if plan.should_save and plan.save_total_limit == 1 and best:
             for path in checkpoints.by_step(self.folder.path).values():
                 if not checkpoints.is_same(path, best):
                     checkpoints.discard(path)
@@ -129,14 +93,14 @@ class Checkpointer:
 
     def is_due(self) -> bool:
         """Whether `save_minutes` have passed. All ranks call this together, and go by the first one's clock."""
-        args = self.trainer.args
-        pause = max(60 * args.save_minutes, self._save_took * (1 / SLOWEST_SHARE - 1))
-        is_due = args.should_save and args.save_minutes and time.monotonic() - self._saved_at >= pause
+        plan = self.life.plan
+        pause = max(60 * plan.save_minutes, self._save_took * (1 / SLOWEST_SHARE - 1))
+        is_due = plan.should_save and plan.save_minutes and time.monotonic() - self._saved_at >= pause
         return any(gather_object([bool(is_due) and self._has_room()]))
 
     def _has_room(self) -> bool:
         """A checkpoint that nobody asked for must not end the run, nor take the room of the next save."""
-        trained = (each for each in self.trainer.model.parameters() if each.requires_grad)
+        trained = (each for each in self.model.parameters() if each.requires_grad)
         replaces_one = any(map(checkpoints.is_timed, checkpoints.by_step(self.folder.path).values()))
         needed = (
             (2 - replaces_one) * _CHECKPOINT_BYTES * sum(getattr(each, "ds_numel", each.numel()) for each in trained)
@@ -149,89 +113,101 @@ class Checkpointer:
 
     def save(self, save_the_trainers_part: Callable[[], None], timed: bool = False) -> None:
         """A `timed` checkpoint lasts until the next of any kind, and is not uploaded."""
-        trainer, args, step = self.trainer, self.trainer.args, self.trainer.state.global_step
+        plan, state, step = self.life.plan, self.loop.state, self.loop.state.global_step
         folder, began = self.folder.path / f"checkpoint-{step}", time.monotonic()
-        if args.should_save and trainer.control.should_save and checkpoints.is_timed(folder):
+        if plan.should_save and self.loop.control.should_save and checkpoints.is_timed(folder):
             checkpoints.discard(folder)  # a stream's epoch has turned out to end with this step
-        trainer.accelerator.wait_for_everyone()
+        PartialState().wait_for_everyone()
         users_files = {*folder.rglob("*")} - {*checkpoints.files_of(folder)}
         if all(gather_object([CHECKPOINT_SEAL.exists(folder) or checkpoints.is_trls(folder)])):
             return
         moment = self._step_began if self._step_began and self._step_began.step == step else self._now()
         try:
             with (
-                changed(args, save_total_limit=None),  # no old checkpoint may go before this one is whole
-                changed(trainer.state, num_input_tokens_seen=moment.for_seal["num_tokens"]),
+                changed(plan.config, save_total_limit=None),  # no old checkpoint may go before this one is whole
+                changed(state, num_input_tokens_seen=moment.for_seal["num_tokens"]),
             ):
                 save_the_trainers_part()
-            if not args.save_only_model:
-                write_progress(folder, args.process_index, moment.progress)
-            trainer.accelerator.wait_for_everyone()
-            if args.should_save:
+            if not plan.save_only_model:
+                write_progress(folder, plan.process_index, moment.progress)
+            PartialState().wait_for_everyone()
+            if plan.should_save:
                 shutil.copy(self.folder.path / "README.md", folder)  # the model card, which TRL has just had written
                 for name in moment.for_seal["logs"]:
                     checkpoints.flush(self.folder.path / name)
-                about = {"step": step, "has_optimizer": not args.save_only_model, "identity": as_stored(self.identity)}
-                about |= {"settings": changes.settings_to_record(args), "timed": timed}
+                about = {"step": step, "has_optimizer": not plan.save_only_model, "identity": as_stored(self.identity)}
+                about |= {"settings": settings_to_record(plan), "widens": plan.widens, "timed": timed}
                 checkpoints.seal(folder, about | moment.for_seal, users_files)
         except WRITE_ERRORS as error:
             checkpoints.discard(folder)
             raise InputError(f"Could not write {folder} ({error}). Make room on the disk.") from error
-        if args.should_save:
+        if plan.should_save:
             if not timed:
-                self.uploader.send_checkpoint(folder, step)
-            checkpoints.rotate(self.folder.path, args.save_total_limit, trainer.state.best_model_checkpoint)
-        trainer.accelerator.wait_for_everyone()
+                self.life.uploader.send_checkpoint(folder, step)
+            checkpoints.rotate(self.folder.path, plan.save_total_limit, state.best_model_checkpoint)
+        PartialState().wait_for_everyone()
         self._saved_at = time.monotonic()
         self._save_took = self._saved_at - began
 
     def _now(self) -> _Moment:
-        trainer = self.trainer
-        in_use = trainer._step % trainer.args.micro_batches_per_generation
+        loop = self.loop
+        in_use = loop.micro_batches % self.life.plan.micro_batches_per_generation
+        owed = {"evaluation": loop.control.should_evaluate}  # which the Trainer clears once it has evaluated
         progress = Progress(
-            unlogged={name: list(values) for name, values in trainer._metrics["train"].items()},
-            states={name: part.state_dict() for name, part in self.states.items()},
+            unlogged={name: list(values) for name, values in loop.metrics.items()},
+            states={name: part.state_dict() for name, part in self.states.items()} | {"owed": owed},
             averages={name: average.share for name, average in self.averages.items()},
-            buffer=(trainer._buffered_inputs or []) if in_use else [],
+            buffer=[_converted(inputs, _stored) for inputs in loop.buffer if in_use],
         )
-        for_seal = {"logs": self.folder.log_sizes(), "num_tokens": trainer.state.num_input_tokens_seen}
-        return _Moment(trainer.state.global_step, progress, for_seal | self.order.to_record())
+        for_seal = {"logs": self.folder.log_sizes(), "num_tokens": loop.state.num_input_tokens_seen}
+        return _Moment(loop.state.global_step, progress, for_seal | self.order.to_record())
 
     # Loading
 
-    def note_optimizer(self) -> None:
+    def note_optimizer(self, optimizer: Optimizer) -> None:
         """Call once it has its scheduler."""
-        if hasattr(self.trainer.optimizer, "param_groups"):  # DeepSpeed makes one early too, for a placeholder
-            self._optimizer_settings = OptimizerSettings.of(self.trainer.optimizer)
+        if hasattr(optimizer, "param_groups"):  # DeepSpeed makes one early too, for a placeholder
+            self._optimizer_settings = OptimizerSettings.of(optimizer)
 
-    def restore(self, checkpoint: Path) -> None:
+    def restore(self, checkpoint: Path, optimizer: Optimizer, scheduler: object) -> None:
         """Call once the Trainer has loaded its part."""
-        trainer, args, state = self.trainer, self.trainer.args, self.trainer.state
-        if not self._optimizer_settings.apply(trainer.optimizer, trainer.lr_scheduler):
-            changes.check_unchanged(checkpoint, args, changes.SCHEDULE, "the schedule has a state of its own")
-        replay_bias_correction(trainer.optimizer)
-        state.compute_steps(args, state.max_steps)  # how often it logs, evaluates and saves
-        trainer._step = micro_batches_done(checkpoints.read_seal(checkpoint), args, self.identity["catalog"]["count"])
+        plan, loop = self.life.plan, self.loop
+        if not self._optimizer_settings.apply(optimizer, scheduler):
+            check_unchanged(checkpoint, plan, SCHEDULE, "the schedule has a state of its own")
+        replay_bias_correction(optimizer)
+        loop.state.compute_steps(plan.config, loop.state.max_steps)  # how often it logs, evaluates and saves
+        done = micro_batches_done(checkpoints.read_seal(checkpoint), plan, self.identity["catalog"]["count"])
+        loop.go_to(done)
         if checkpoints.is_trls(checkpoint):  # as in TRL, a batch that was still being used is played anew
             return
 
-        ranks = read_progress(checkpoint, args, trainer.processing_class.pad_token_id)
-        trainer._metrics["train"].clear()
-        trainer._metrics["train"].update(ranks[0].unlogged)
+        ranks = read_progress(checkpoint, plan.process_index, plan.device, self._pack)
+        loop.metrics.clear()
+        loop.metrics.update(ranks[0].unlogged)
+        self.owes_evaluation = ranks[0].states.get("owed", {}).get("evaluation", False)
         for name in self.states.keys() & ranks[0].states.keys():
             self.states[name].load_state_dict(ranks[0].states[name])
         for name, average in self.averages.items():
             average.restore({key: value for rank in ranks for key, value in rank.averages[name].items()})
-        if trainer._step % args.micro_batches_per_generation:
-            if len(ranks) != args.world_size:
+        if done % plan.micro_batches_per_generation:
+            if len(ranks) != plan.world_size:
                 raise InputError(
                     f"{checkpoint} holds a batch that is still being used. Resume with the same number of processes."
                 )
-            trainer._buffered_inputs = list(ranks[args.process_index].buffer) or None
+            loop.go_to(done, [_converted(inputs, _restored) for inputs in ranks[plan.process_index].buffer])
+
+    def _pack(self, episodes: list[Record], items: int, logprobs: Mapping[str, list[torch.Tensor]]) -> Record:
+        """A stored micro-batch, from its stored episodes and their log-probs for each trained token."""
+        inputs = pack([*map(_restored, episodes)], items, self.pad_id, self.life.plan)
+        batch = MicroBatch.of(inputs["experience"], inputs["completion_ids"])
+        rows = {name: batch.rows(torch.cat(each)) for name, each in logprobs.items()}
+        return {**inputs, **rows, "experience": episodes}
 
 
 @dataclass(frozen=True)
 class OptimizerSettings:
+    """Gives a restored optimizer this run's settings in place of those that it was saved with."""
+
     groups: list[Record]
     clip: float | None  # ZeRO-2 saves `max_grad_norm` too
 
@@ -267,3 +243,75 @@ def replay_bias_correction(optimizer: Optimizer) -> None:
 def _unwrapped(optimizer: Optimizer) -> Any:
     """accelerate's wrapper holds DeepSpeed's, which holds Adam."""
     return getattr(optimizer, "optimizer", optimizer)
+
+
+@dataclass
+class RowOrder:
+    """Where a run stands in its dataset, so that a resumed one reads the rows that would have come next."""
+
+    loop: Loop
+    sampler: Sampler[int] | None = None  # a stream has none
+    resumed: Record | None = None  # the `position` in the checkpoint
+    _epoch: int = 0
+    _epoch_began: int = 0  # after how many micro-batches
+
+    def where_to_resume(self, epoch: int, skipped: int) -> tuple[int, int]:
+        """The Trainer works these out from the dataset's length, and so takes a stream for one long epoch."""
+        if not self.resumed:
+            return epoch, skipped
+        return self.resumed["epoch"], self.resumed["micro_batches"] - self.resumed["epoch_began"]
+
+    def begin_epoch(self, epoch: int) -> None:
+        goes_on = self.resumed and self.resumed["epoch"] == epoch
+        self._epoch_began = self.resumed["epoch_began"] if self.resumed and goes_on else self.loop.micro_batches
+        self._epoch = epoch
+        # TRL draws each epoch's order from one stream, and so would give a resumed run the first epoch's again.
+        if isinstance(sampler := self.sampler, RepeatSampler) and sampler.shuffle and sampler.seed is not None:
+            sampler.generator.manual_seed(sampler.seed)
+            for _ in range(epoch):
+                torch.randperm(sampler.num_samples, generator=sampler.generator)
+
+    def to_record(self) -> Record:
+        """For a checkpoint's seal. In a table, the step tells the position."""
+        if not self.loop.reads_a_stream:
+            return {}
+        position = {"epoch": self._epoch, "epoch_began": self._epoch_began, "micro_batches": self.loop.micro_batches}
+        return {"position": position}
+
+
+# Experience as a checkpoint holds it. These names are a stored format.
+
+
+def _converted(inputs: Mapping[str, Any], convert: Callable[[Any], object]) -> Any:
+    return {**inputs, "experience": list(map(convert, inputs.get("experience", [])))}
+
+
+def _stored(episode: Experience) -> Record:
+    stored: Record = {
+        "turns": list(map(_stored_turn, episode.turns)),
+        "advantages": episode.advantages,
+        "trained": episode.trained,
+        "sdpo_lambda": episode.sdpo_lambda,
+    }
+    if hindsight := episode.hindsight:
+        stored |= {"informed": list(map(_stored_turn, hindsight.turns)), "feedback_weights": hindsight.weights}
+        stored |= {"group": hindsight.group, "reward": hindsight.reward}
+        stored |= {"parts": hindsight.parts, "sample": hindsight.sample}
+    if teacher := episode.teacher:
+        stored["teacher"] = [teacher.logprobs, teacher.on_support, teacher.support, teacher.undropped]
+    return stored
+
+
+def _restored(stored: Record) -> Experience:
+    hindsight = teacher = None
+    if "informed" in stored:
+        about = stored["group"], stored["reward"], stored["parts"], stored["sample"]
+        hindsight = Hindsight([Tokens(*turn) for turn in stored["informed"]], stored["feedback_weights"], *about)
+    if "teacher" in stored:
+        teacher = TeacherScores(*stored["teacher"])
+    turns = [Tokens(*turn) for turn in stored["turns"]]
+    return Experience(turns, stored["advantages"], stored["trained"], stored["sdpo_lambda"], hindsight, teacher)
+
+
+def _stored_turn(turn: Tokens) -> tuple[object, ...]:
+    return turn.context, turn.reply, turn.logprobs, *[turn.masks] * bool(turn.masks)

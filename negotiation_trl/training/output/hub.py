@@ -13,9 +13,9 @@ from accelerate.utils import gather_object
 from huggingface_hub import CommitInfo, HfApi
 from transformers import TrainingArguments
 
-from ...players.folders import OWN_BASE
 from ...storage import ownership
 from ...storage.checkpoints import files_of
+from ...storage.formats import OWN_BASE
 from ...terminal import say_once
 
 Upload = Future[CommitInfo | None]  # None if it failed

@@ -17,8 +17,9 @@ from ...games.splits import Reading, short_hash
 from ...players.manner import LAST_TURN, Manner
 from ...storage.files import library_versions, write_text
 from ...storage.formats import EVAL_METRICS, Record
+from ...storage.upgrade import is_unsealed_card
 from ...terminal import markdown_table, say_once
-from ..config import NegotiationConfig
+from ..plan import RunPlan
 
 TAG = "negotiation-trl"
 _SEALED = "<!-- A run replaces this card until it is edited: "
@@ -47,27 +48,23 @@ def _seal(card: str) -> str:
 
 
 def _is_our_card(text: str) -> bool:
-    """As it was written. One from before cards were sealed is known by its tag and its last line."""
+    """As it was written."""
     card = text.partition(f"\n{_SEALED}")[0]
-    if card != text:
-        return text == card + _seal(card)
-    return bool(re.fullmatch(rf"---\n.*\n- {TAG}\n.*\nWith {TAG} [^\n]*\n", text, re.DOTALL))
+    return is_unsealed_card(text) if card == text else text == card + _seal(card)
 
 
-def model_card(
-    name: str, purpose: str, model: PreTrainedModel, args: NegotiationConfig, steps: int, tags: Sequence[str]
-) -> str:
-    settings = {"model_name_or_path": model.config.name_or_path} | args._given
+def model_card(name: str, purpose: str, model: PreTrainedModel, plan: RunPlan, steps: int, tags: Sequence[str]) -> str:
+    settings = {"model_name_or_path": model.config.name_or_path} | plan.changed_record
     base = settings["model_name_or_path"]
     about = ModelCardData(
         base_model=base if _is_on_the_hub(base) else None,
         library_name="peft" if hasattr(model, "peft_config") else "transformers",
         pipeline_tag="text-generation",
-        tags=[TAG, "trl", "grpo", *["sdpo"] * args.uses_teacher, *tags],
+        tags=[TAG, "trl", "grpo", *["sdpo"] * plan.uses_teacher, *tags],
     )
     published = {key: value for key, value in settings.items() if not _UNPUBLISHED.match(key)}
     recipe = yaml.safe_dump(_without_addresses(published))
-    evaluations = list(EVAL_METRICS.read(Path(args.output_dir)))
+    evaluations = list(EVAL_METRICS.read(Path(plan.output_dir)))
     results = "No held-out evaluation was run."
     if evaluations:
         header, *rows = held_out_table(evaluations[0], evaluations[-1])

@@ -15,15 +15,15 @@ from torch.nn import Module
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from ...errors import InputError
-from ...players.folders import OWN_BASE, base_of
-from ...players.local.loading import FINGERPRINT, load_config, load_weights, sample_logits
+from ...players.folders import base_of
+from ...players.local.loading import load_config, load_weights, sample_logits
 from ...players.local.sampler import Weights
 from ...storage import ownership
 from ...storage.files import as_stored, write_json
-from ...storage.formats import Record
+from ...storage.formats import FINGERPRINT, OWN_BASE, Record
 from ...storage.reading import read_json
 from ...terminal import say_once
-from ..config import NegotiationConfig
+from ..plan import RunPlan
 from ..weights.adapters import adapter_config, base_weights, causal_lm, moves_base, trained_adapter, trains_base
 from ..weights.sharding import gathered, is_sharded, outside_zero3
 
@@ -40,9 +40,9 @@ _NO_PART_OF_THE_MODEL = {
 class Saver:
     """All ranks build it together, once the policy has its adapters and while it has the precision it came in."""
 
-    def __init__(self, model: PreTrainedModel, args: NegotiationConfig, is_named: bool) -> None:
+    def __init__(self, model: PreTrainedModel, plan: RunPlan, is_named: bool) -> None:
         """`is_named` is whether the weights under the adapter were loaded by their name just now."""
-        self._model, self._args, self._name = model, args, trained_adapter(model)
+        self._model, self._plan, self._name = model, plan, trained_adapter(model)
         self._config = copy.deepcopy(causal_lm(model).config)
         self._loading: Record = {}
         self._has_own_base = False
@@ -57,7 +57,7 @@ class Saver:
                 say_once(f"No name loads the model under the adapter, so it is saved with it, in {OWN_BASE}/.")
 
     def _loads_by_name(self, revision: str | None, is_named: bool) -> bool:
-        model, loading = self._model, {"revision": revision, "trust_remote_code": self._args.trust_remote_code}
+        model, loading = self._model, {"revision": revision, "trust_remote_code": self._plan.trust_remote_code}
         init = getattr(adapter_config(model), "init_lora_weights", None)
         quantization = getattr(self._config, "quantization_config", None)
         if not self._source or (moves_base(init) and (quantization or init not in _REPEATABLE_INITS)):
@@ -75,10 +75,10 @@ class Saver:
         if is_named or (quantization and not _is_bitsandbytes(model)):
             return True
         stored, whole = {}, self._config.model_type == "gemma3"
-        if self._args.should_save:
+        if self._plan.should_save:
             with suppress(OSError):  # a folder with a config alone
                 stored = load_weights(self._source, whole, dtype="auto", **loading).state_dict()
-        return _same_weights(model, stored, moves_base(init)) and bool(stored or not self._args.should_save)
+        return _same_weights(model, stored, moves_base(init)) and bool(stored or not self._plan.should_save)
 
     # Saving. Under ZeRO-3, all ranks take part.
 
@@ -97,7 +97,7 @@ class Saver:
             self._save_base(draft, folder)
             loading = {"source": self._source if self._has_own_base else None}
         fingerprint = self._fingerprint(wrapped, min(tokens, self._config.get_text_config().vocab_size))
-        if self._args.should_save:
+        if self._plan.should_save:
             files = ownership.named(draft, ownership.WHOLE_MODEL, ownership.ADAPTER, ownership.TOKENIZER)
             FINGERPRINT.write(
                 draft, loading | fingerprint | {"files": [str(each.relative_to(draft)) for each in files]}
@@ -106,7 +106,7 @@ class Saver:
     def _save_base(self, draft: Path, folder: Path) -> None:
         earlier = ownership.named(self._written, ownership.WHOLE_MODEL) if self._written else []
         weights = self._plain_weights() if is_sharded(self._model) or not earlier else {}
-        if not self._args.should_save:
+        if not self._plan.should_save:
             return
         for path in earlier:
             ownership.link(path, draft / OWN_BASE / path.name)
@@ -133,7 +133,7 @@ class Saver:
         weights = {key: named[key] for key in self._skeleton().state_dict() if key in named}
         for key, each in weights.items():
             with gathered([each]):
-                if id(each) not in copies and self._args.should_save:  # tied weights stay one
+                if id(each) not in copies and self._plan.should_save:  # tied weights stay one
                     value = each
                     if _is_quantized(each):
                         layer = base.get_submodule(key.removesuffix(".weight"))
@@ -142,15 +142,15 @@ class Saver:
         return {key: copies.get(id(each), each) for key, each in weights.items()}
 
     def _fingerprint(self, wrapped: Module, tokens: int) -> Record:
-        model, args = self._model, self._args
-        if not (args.should_save or is_sharded(model)):
+        model, plan = self._model, self._plan
+        if not (plan.should_save or is_sharded(model)):
             return {}
         if "quantization" in self._loading and not _is_bitsandbytes(model):  # nothing can load those weights again
             return {"ids": []}
         ids = [*torch.linspace(0, tokens - 1, _SPREAD_IDS).long().tolist(), *range(tokens)[-_LAST_IDS:]]
         with Weights(wrapped if is_sharded(model) else model).in_use() as running:
             logits = sample_logits(running, ids)
-        is_mixed = args.bf16 or args.fp16 or torch.get_float32_matmul_precision() != "highest"
+        is_mixed = plan.bf16 or plan.fp16 or torch.get_float32_matmul_precision() != "highest"
         is_exact = _dtypes(model, buffers=True) == {torch.float32} and not (is_mixed or _is_bitsandbytes(model))
         rows = [" ".join(f"{each:.6g}" for each in row) for row in logits.tolist()]
         inexact = IN_8_BITS if getattr(model, "is_loaded_in_8bit", False) else ROUNDED  # it rounds activations too
@@ -161,7 +161,7 @@ class Saver:
     def load_adapter(self, checkpoint: str) -> None:
         """With the base that it was saved on, part of which may be trained, or drawn by chance as new tokens are."""
         if Path(checkpoint, OWN_BASE).is_dir() and not _is_bitsandbytes(self._model):
-            loading = {"dtype": "auto", "trust_remote_code": self._args.trust_remote_code}
+            loading = {"dtype": "auto", "trust_remote_code": self._plan.trust_remote_code}
             own = base_weights(self._model)
             for key, saved in load_weights(str(Path(checkpoint, OWN_BASE)), True, **loading).state_dict().items():
                 own[key].data.copy_(saved)

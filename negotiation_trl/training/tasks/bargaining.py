@@ -32,7 +32,7 @@ from ...players.preparing import check_can_offer
 from ...players.runs import Run, without_defaults
 from ...protocols import Message, Player, Row
 from ...storage.formats import Record
-from ..config import NegotiationConfig
+from ..plan import RunPlan
 from ..weights.frozen import FrozenWeights
 from .coaching import choose_coach, coach_metrics, review
 from .opponents import Pool
@@ -50,16 +50,16 @@ class Bargaining(Task[State]):
     parts = PARTS
     forced_finish = FORCED_FINISH
 
-    def __init__(self, args: NegotiationConfig, recorded: ModelRecord) -> None:
-        super().__init__(args)
-        own_reward = OwnReward.of(args.game_reward)
-        plain = make_game(args.game, vars(args), oracle_feedback=args.feedback == "oracle", own_reward=own_reward)
-        self.game = replace(plain, prompts=recorded.prompts_or(plain.prompts).changed(args.prompts))
-        self.manner = Manner.of(recorded.manner.unless(args).changed | self.manner.changed)
-        self.manner.check(self.game, args.role)
+    def __init__(self, plan: RunPlan, recorded: ModelRecord) -> None:
+        super().__init__(plan)
+        own_reward = OwnReward.of(plan.game_reward)
+        plain = make_game(plan.game, vars(plan), oracle_feedback=plan.feedback == "oracle", own_reward=own_reward)
+        self.game = replace(plain, prompts=recorded.prompts_or(plain.prompts).changed(plan.prompts))
+        self.manner = Manner.of(recorded.manner.unless(plan).changed | self.manner.changed)
+        self.manner.check(self.game, plan.role)
         # Prompts that the policy learned in a warm start mean nothing to another model.
-        self.pool = Pool(args, self.game, plain.prompts.changed(args.prompts), self.manner)
-        self.coach = choose_coach(self.game, args)
+        self.pool = Pool(plan, self.game, plain.prompts.changed(plan.prompts), self.manner)
+        self.coach = choose_coach(self.game, plan)
         self._pooled = len(self.pool.opponents) > 1
         self._seen_before = recorded.run.trained_on
         self._trained_on = self._seen_before
@@ -81,14 +81,14 @@ class Bargaining(Task[State]):
             )
 
     def _check_room_for_actions(self, scenarios: Sequence[Scenario], chat: ChatFormat, is_thinking: bool) -> None:
-        args, views = self._args, (self.game.begin(each).view(self._args.role) for each in scenarios)
-        longest = max((self.manner.legal(self.game, args.role, view) for view in views), key=lambda each: each.longest)
+        plan, views = self._plan, (self.game.begin(each).view(self._plan.role) for each in scenarios)
+        longest = max((self.manner.legal(self.game, plan.role, view) for view in views), key=lambda each: each.longest)
         # To accept an offer takes a letter more than to make one.
         least = least_tokens(longest, vocabulary_of(chat).frame(is_thinking=is_thinking)) + 1
-        if args.reasoning != "native" and args.reply_limit < least:
+        if plan.reasoning != "native" and plan.reply_limit < least:
             raise InputError(
                 f"Under `legal_moves` an action may take {least} tokens here, and `max_completion_length` is "
-                f"{args.reply_limit}. Raise it."
+                f"{plan.reply_limit}. Raise it."
             )
 
     def read(self, dataset: Dataset) -> tuple[list[Scenario], list[list[Message]]]:
@@ -106,12 +106,12 @@ class Bargaining(Task[State]):
         self._source = loaded_with(train_dataset)
         counts = Counter(scenario.category for scenario in scenarios)
         self._categories = [category for category, _ in counts.most_common(MOST_CATEGORIES)]
-        settings = {"reasoning": self._args.reasoning, "prompts": self.game.prompts.of(rules.role)}
+        settings = {"reasoning": self._plan.reasoning, "prompts": self.game.prompts.of(rules.role)}
         settings |= self.manner.changed
         opponents = {str(number): each.identity() for number, each in enumerate(self.pool.opponents, 1)}
         return {
             "game": self.game.settings | settings,
-            "opponent": opponents | {"selection": self._args.opponent_selection} if self._pooled else opponents["1"],
+            "opponent": opponents | {"selection": self._plan.opponent_selection} if self._pooled else opponents["1"],
             "catalog": describe_scenarios(scenarios),
         }
 
@@ -130,12 +130,12 @@ class Bargaining(Task[State]):
             opponent.load(frozen, chat)
 
     def seat(self, policy: Player) -> Player:
-        return self.manner.seat(policy, self.game, self._args.role)
+        return self.manner.seat(policy, self.game, self._plan.role)
 
     def reading(self, result: State) -> Callable[[Sequence[Message]], list[Message]] | None:
         if not self.manner.needs_a_game:
             return None
-        return partial(self.manner.as_read, game=self.game, role=self._args.role, view=result.view(self._args.role))
+        return partial(self.manner.as_read, game=self.game, role=self._plan.role, view=result.view(self._plan.role))
 
     def environment(self, row: Row, seeds: Seeds) -> GameEnvironment:
         scenario = self.game.scenario(row)
@@ -176,7 +176,7 @@ class Bargaining(Task[State]):
 
     def vital_signs(self, metrics: Mapping[str, Any]) -> dict[str, float | None]:
         signs = vital_signs(metrics, self.game.rules.role)
-        if self.game.own_reward and "reward" not in self._args.limits:  # only the user knows its scale
+        if self.game.own_reward and "reward" not in self._plan.limits:  # only the user knows its scale
             del signs["reward"]
         return signs
 
@@ -193,11 +193,11 @@ class Bargaining(Task[State]):
 
     def save(self, model_folder: Path) -> None:
         fitted = self.coach.fitted() if self.coach else None
-        record = ModelRecord(self.game.prompts, self._args.reasoning, self.game.name, self._args.chat_template_kwargs)
+        record = ModelRecord(self.game.prompts, self._plan.reasoning, self.game.name, self._plan.chat_template_kwargs)
         reward, rules = self.game.own_reward, rule_settings(self.game.game)
         settings = rules | without_defaults(self._source) | ({"game_reward": reward.path} if reward else {})
         run = Run("", settings, reward.digest if reward else None, " ".join(self._trained_on))
-        limit = self._args.reply_limit if self.manner.legal_moves else None
+        limit = self._plan.reply_limit if self.manner.legal_moves else None
         write_record(model_folder, replace(record, manner=self.manner, max_tokens=limit, run=run), fitted)
 
     def state_dict(self) -> Record:

@@ -9,36 +9,27 @@ from ...errors import InputError
 from ...games.coach import Coach
 from ...games.setup import GameSetup
 from ...protocols import Advice, Feedback
-from ...storage.formats import RUN, Record
-from ...storage.run_folder import RunFolder
+from ...storage.formats import Record
+from ...storage.upgrade import began_with_coach
 from ...terminal import say_once
-from ..config import NegotiationConfig
+from ..plan import RunPlan
 from .task import Finished
 
 
-def choose_coach(game: GameSetup, args: NegotiationConfig) -> Coach | None:
-    if args.feedback != "coach":
+def choose_coach(game: GameSetup, plan: RunPlan) -> Coach | None:
+    if plan.feedback != "coach":
         return None
     coach = game.coach()
-    if coach and args.feedback_position != "turn":
+    if coach and plan.feedback_position != "turn":
         say_once("The coach's advice stands before the turn that it is about, so `feedback_position` has no effect.")
-    if not coach and _resumes_with_coach(args):
-        args.teacher_guard = True  # an earlier release began it, with `strict` feedback under the guard
-    elif not coach and args.uses_teacher:
-        whom = "a `game_reward`" if game.own_reward else f"a {args.role}"
+    checkpoint = plan.checkpoint()
+    if not coach and plan.uses_teacher and not (checkpoint and began_with_coach(checkpoint)):
+        whom = "a `game_reward`" if game.own_reward else f"a {plan.role}"
         raise InputError(
             f"`feedback: coach` cannot be honoured: this game has no coach for {whom}. Set `feedback: strict` and "
             "`teacher_guard: true`, or train by GRPO alone with `sdpo_lambda: 1` and `sdpo_lambda_final: 1`."
         )
     return coach
-
-
-def _resumes_with_coach(args: NegotiationConfig) -> bool:
-    if not args.resume_from_checkpoint:
-        return False
-    run = RunFolder(args.output_dir).checkpoint(args.resume_from_checkpoint).resolve().parent
-    config = RUN.read(run).get("config", {})
-    return config.get("feedback") == "coach" and min(config["sdpo_lambda"], config["sdpo_lambda_final"]) < 1
 
 
 def review(coach: Coach, episodes: Sequence[Finished]) -> None:

@@ -28,7 +28,8 @@ from ...protocols import ContextFull, Interruption, Message, Reply, Row, Step, T
 from ...rollout.episodes import Episode
 from ...storage.formats import Record
 from ...terminal import say_once
-from ..config import GAME_SETTINGS, NegotiationConfig
+from ..config import GAME_SETTINGS
+from ..plan import RunPlan
 from .datasets import Rows, column, fingerprint, first_row
 from .task import Finished, Seeds, Shown, Task
 
@@ -38,9 +39,9 @@ MOST_OUTCOMES = 20  # that get a metric of their own
 class GeneralTask(Task[Transcript]):
     parts = ("thought", "other")
 
-    def __init__(self, args: NegotiationConfig, without: Sequence[str] = ()) -> None:
-        super().__init__(args)
-        if given := [name for name in [*GAME_SETTINGS, *without] if name in args.given_to_us]:
+    def __init__(self, plan: RunPlan, without: Sequence[str] = ()) -> None:
+        super().__init__(plan)
+        if given := [name for name in [*GAME_SETTINGS, *without] if name in plan.given]:
             raise InputError(f"`{given[0]}` has no effect on a model that is trained {self.purpose}. Remove it.")
         self._outcomes = ["unscored", "context_full"]
         self.longest_prompt = 0  # of those that were checked, in tokens
@@ -54,7 +55,7 @@ class GeneralTask(Task[Transcript]):
             )
 
     def prepare(self, train_dataset: Rows) -> Record:
-        game = {"task": self.describe()["task"], "max_turns": self._args.max_turns, "reasoning": self._args.reasoning}
+        game = {"task": self.describe()["task"], "max_turns": self._plan.max_turns, "reasoning": self._plan.reasoning}
         return {"game": game | self.manner.changed, "catalog": self.fingerprint(train_dataset)}
 
     def fingerprint(self, dataset: Rows) -> Record:
@@ -90,7 +91,7 @@ class GeneralTask(Task[Transcript]):
 
     def vital_signs(self, metrics: Mapping[str, Any]) -> dict[str, float | None]:
         """Only the user knows the reward's scale."""
-        return {"reward": metrics["reward"]} if "reward" in self._args.limits else {}
+        return {"reward": metrics["reward"]} if "reward" in self._plan.limits else {}
 
     def state_dict(self) -> Record:
         return {"outcomes": self._outcomes}
@@ -102,16 +103,14 @@ class GeneralTask(Task[Transcript]):
 class OwnEnvironment(GeneralTask):
     purpose = "in an environment"
 
-    def __init__(
-        self, args: NegotiationConfig, make: MakeEnvironment, seen_before: frozenset[str] = frozenset()
-    ) -> None:
-        super().__init__(args)
+    def __init__(self, plan: RunPlan, make: MakeEnvironment, seen_before: frozenset[str] = frozenset()) -> None:
+        super().__init__(plan)
         check_maker(make)
         self._make, self._seen_before, self._run = make, seen_before, Run()
 
     def prepare(self, train_dataset: Rows) -> Record:
-        given, source = self._args._given, without_defaults(loaded_with(train_dataset))
-        settings = {"environment": given.get("environment") or path_of(self._make), "max_turns": self._args.max_turns}
+        given, source = self._plan.recipe, without_defaults(loaded_with(train_dataset))
+        settings = {"environment": given.get("environment") or path_of(self._make), "max_turns": self._plan.max_turns}
         settings |= source if source.get("catalog") in ("demo", "amazon") else {}  # `eval` reads a file as plain rows
         settings |= {"catalog": given["dataset_name"]} if "dataset_name" in given else {}
         rows = map(row_identity, train_dataset.with_format(None) if isinstance(train_dataset, Dataset) else [])
@@ -136,12 +135,12 @@ class OwnEnvironment(GeneralTask):
             finally:
                 await environment.close(None)
 
-        with located(f"`{name}`, row 1"), WAITS.connecting(resuming=bool(self._args.resume_from_checkpoint)):
+        with located(f"`{name}`, row 1"), WAITS.connecting(resuming=bool(self._plan.resume_from_checkpoint)):
             if messages := as_messages(run(opening()).messages):
                 self._check_fits(len(chat.context(messages)), max_context_length)
 
     def environment(self, row: Row, seeds: Seeds) -> HostedEnvironment:
-        return HostedEnvironment(self._make, row, seeds.group % 2**31, self._args.max_turns)
+        return HostedEnvironment(self._make, row, seeds.group % 2**31, self._plan.max_turns)
 
     def describe(self) -> Record:
         return {"task": "environment", "environment": getattr(self._make, "__name__", type(self._make).__name__)}
@@ -154,13 +153,13 @@ class OneTurn(GeneralTask):
     reward_funcs = ()
     like_trl = plays_one_turn = True
 
-    def __init__(self, args: NegotiationConfig, plain: bool) -> None:
-        super().__init__(args, without=["max_turns"])
+    def __init__(self, plan: RunPlan, plain: bool) -> None:
+        super().__init__(plan, without=["max_turns"])
         self.plain = plain
 
     def chat_format(self, tokenizer: PreTrainedTokenizerBase) -> ChatFormat:
-        thinking = self._args.reasoning == "native" or None
-        return (PlainPrompts if self.plain else ChatPrompts)(tokenizer, self._args.chat_template_kwargs, thinking)
+        thinking = self._plan.reasoning == "native" or None
+        return (PlainPrompts if self.plain else ChatPrompts)(tokenizer, self._plan.chat_template_kwargs, thinking)
 
     def check(self, name: str, dataset: Rows, chat: ChatFormat, max_context_length: int) -> None:
         if "prompt" not in first_row(name, dataset):

@@ -21,7 +21,7 @@ from ...players.spec import OPPONENT_TEMPERATURE
 from ...players.usage import Usage
 from ...protocols import Player, derive_seed
 from ...storage.formats import Record
-from ..config import NegotiationConfig
+from ..plan import RunPlan
 from ..weights.frozen import FrozenWeights
 from .task import Seeds
 
@@ -32,20 +32,18 @@ ENTROPY_COEF = KL_COEF = 0.03  # they keep the selector from settling on one opp
 
 
 class Opponent:
-    def __init__(
-        self, member: Member, args: NegotiationConfig, game: GameSetup, others_prompts: Prompts, manner: Manner
-    ) -> None:
+    def __init__(self, member: Member, plan: RunPlan, game: GameSetup, others_prompts: Prompts, manner: Manner) -> None:
         """`game` has the policy's prompts and `manner` is the policy's. `others_prompts` are for any other model."""
-        self.member, spec, role = member, member.spec, OTHER[args.rules.role]
-        limits = args.reply_limit, args.max_context_length
-        decoding = args.token_tree, args.static_cache
-        self._side = Side(role, OPPONENT_TEMPERATURE, *limits, args.reasoning, str(args.device), *decoding)
+        self.member, spec, role = member, member.spec, OTHER[plan.role]
+        limits = plan.reply_limit, plan.max_context_length
+        decoding = plan.token_tree, plan.static_cache
+        self._side = Side(role, OPPONENT_TEMPERATURE, *limits, plan.reasoning, str(plan.device), *decoding)
         self._side = replace(self._side, policys_manner=manner)
         self._side.check(spec)
         self.manner = self._side.manner_of(spec)
         self.manner.check(game, role)
         self._load: Callable[[], Player] | None
-        with WAITS.connecting(resuming=bool(args.resume_from_checkpoint) and "dry_run" not in args._given):
+        with WAITS.connecting(resuming=bool(plan.resume_from_checkpoint) and "dry_run" not in plan.recipe):
             self._load, self._found = (None, {}) if spec.is_policy else prepare_player(spec, self._side, game)
         own = spec.prompts(game.prompts if spec.is_policy else others_prompts)
         self.game = replace(game, prompts=game.prompts.with_side(role, own), persona=spec.persona)
@@ -72,16 +70,16 @@ class Opponent:
 
 
 class Pool:
-    def __init__(self, args: NegotiationConfig, game: GameSetup, others_prompts: Prompts, manner: Manner) -> None:
+    def __init__(self, plan: RunPlan, game: GameSetup, others_prompts: Prompts, manner: Manner) -> None:
         self._game = game
         self.opponents: list[Opponent] = []
-        for member in args.pool:
-            with located("`opponent`" + f" {member.label}" * (len(args.pool) > 1)):
-                self.opponents.append(Opponent(member, args, game, others_prompts, manner))
-        self.labels = [member.label for member in args.pool]
-        self._learns = args.opponent_selection == "learned"
-        rates = args.selector_learning_rate, ENTROPY_COEF, KL_COEF
-        self.selector = Selector([member.weight for member in args.pool], game.catalog.feature_count, *rates)
+        for member in plan.pool:
+            with located("`opponent`" + f" {member.label}" * (len(plan.pool) > 1)):
+                self.opponents.append(Opponent(member, plan, game, others_prompts, manner))
+        self.labels = [member.label for member in plan.pool]
+        self._learns = plan.opponent_selection == "learned"
+        rates = plan.selector_learning_rate, ENTROPY_COEF, KL_COEF
+        self.selector = Selector([member.weight for member in plan.pool], game.catalog.feature_count, *rates)
 
     def usages(self) -> dict[str, Usage]:
         """Of the servers, by label."""

@@ -19,7 +19,7 @@ from ...protocols import AsyncEnvironment, Message, Player, Result, Row
 from ...rollout.episodes import Episode
 from ...storage.formats import Record
 from ...terminal import say_once
-from ..config import NegotiationConfig
+from ..plan import RunPlan
 from ..weights.frozen import FrozenWeights
 from .datasets import Rows
 
@@ -72,13 +72,13 @@ class Task(ABC, Generic[R]):
     like_trl: ClassVar[bool] = False  # `GRPOTrainer` takes this task too, so its ways hold where they differ
     plays_one_turn: ClassVar[bool] = False
 
-    def __init__(self, args: NegotiationConfig) -> None:
-        self._args = args
+    def __init__(self, plan: RunPlan) -> None:
+        self._plan = plan
         self.coach: Coach | None = None
-        self.manner = Manner(regex=args.vllm_structured_outputs_regex)
+        self.manner = Manner(regex=plan.vllm_structured_outputs_regex)
 
     def chat_format(self, tokenizer: PreTrainedTokenizerBase) -> ChatFormat:
-        build = partial(ChatFormat, tokenizer, self._args.chat_template_kwargs, self._args.reasoning == "native")
+        build = partial(ChatFormat, tokenizer, self._plan.chat_template_kwargs, self._plan.reasoning == "native")
         if build().rewrites_history():
             # Rollouts never render a turn twice. The swap makes a server show the saved model what it saw in training.
             try:
@@ -168,7 +168,7 @@ class Task(ABC, Generic[R]):
 
     def save(self, model_folder: Path) -> None:
         if self.manner.regex:  # a model that learned under a grammar needs it wherever it plays
-            asked = {"reasoning": self._args.reasoning, "chat_template_kwargs": self._args.chat_template_kwargs}
+            asked = {"reasoning": self._plan.reasoning, "chat_template_kwargs": self._plan.chat_template_kwargs}
             write_record(model_folder, ModelRecord(**asked, manner=self.manner))
 
     @abstractmethod

@@ -38,7 +38,7 @@ from ...protocols import (
 )
 from ...rollout.episodes import Episode
 from ...storage.formats import Record
-from ..config import NegotiationConfig
+from ..plan import RunPlan
 from .datasets import Rows, column
 from .general import OneTurn, Prompt, parsed
 from .task import Seeds, Shown
@@ -149,20 +149,20 @@ class ToolUse(OneTurn):
     purpose = "to use tools"
     plays_one_turn = False
 
-    def __init__(self, args: NegotiationConfig, toolbox: Toolbox, plain: bool) -> None:
-        super().__init__(args, plain=False)
+    def __init__(self, plan: RunPlan, toolbox: Toolbox, plain: bool) -> None:
+        super().__init__(plan, plain=False)
         if plain:
             raise InputError("With `tools` or `environment_factory`, a `prompt` is a list of messages, and not a text.")
         self._toolbox = toolbox
 
     def chat_format(self, tokenizer: PreTrainedTokenizerBase) -> ChatFormat:
-        settings = dict(self._args.chat_template_kwargs or {})
+        settings = dict(self._plan.chat_template_kwargs or {})
         if self._toolbox.has_tools:
             try:
                 settings |= _prepare_for_tools(tokenizer)
             except ValueError as error:
                 raise InputError(f"{tokenizer.name_or_path} cannot be trained with tools. {error}") from None
-        self._chat = ChatPrompts(tokenizer, settings, self._args.reasoning == "native" or None)
+        self._chat = ChatPrompts(tokenizer, settings, self._plan.reasoning == "native" or None)
         return self._chat
 
     def check(self, name: str, dataset: Rows, chat: ChatFormat, max_context_length: int) -> None:
@@ -181,7 +181,7 @@ class ToolUse(OneTurn):
         with located("A row of the dataset"):
             self._messages(row.get("prompt"))
             kit = self._toolbox.lend(row)
-        limits = Limits(self._args.reply_limit, self._args.max_tool_calling_iterations)
+        limits = Limits(self._plan.reply_limit, self._plan.max_tool_calling_iterations)
         return ToolLoop(row.get("prompt") or NO_PROMPT, kit, self._chat, limits, seeds.group % 2**31)
 
     def shown_to_reward_funcs(self, episode: Episode, row: Row, chat: ChatFormat) -> Shown:

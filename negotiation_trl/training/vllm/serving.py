@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from transformers import PreTrainedModel
-from trl import GRPOTrainer
 from trl.generation import vllm_generation
 from trl.generation.vllm_generation import VLLMGeneration
 
@@ -30,31 +29,31 @@ class Serving:
 
     def __init__(self, setup: Setup, model: PreTrainedModel, as_stored: bool) -> None:
         """`as_stored` is whether the model has the very weights that vLLM will load under its name."""
-        self._setup, self._args = setup, setup.copies.args
+        self._setup, self._plan = setup, setup.plan
         self._is_image_text = setup.config.model_type != model.config.model_type
         self._renames = self._is_image_text or model.config.model_type in _EITHER_WAY
         exact = as_stored and not getattr(model, "is_quantized", False)
         self._shares = exact and setup.copies.may_share_engine(model.config)
-        self._length = self._args.vllm_max_model_length or self._longest_sequence()
-        self._revision = (self._args.model_init_kwargs or {}).get("revision")
+        self._length = self._plan.vllm_max_model_length or self._longest_sequence()
+        self._revision = (self._plan.model_init_kwargs or {}).get("revision")
         self.sampler: Sampler | None = None  # the policy's
 
     def _longest_sequence(self) -> int | None:
         """Given none, vLLM refuses to start unless its cache holds the model's whole window."""
-        setup, args = self._setup, self._args
-        if setup.task.like_trl or args.max_completion_length is None:
+        setup, plan = self._setup, self._plan
+        if setup.task.like_trl or plan.max_completion_length is None:
             return None
         finish = len(setup.chat.encode_markup(setup.task.forced_finish)) + ANSWER_TOKENS
-        replies = [reply_room(args, setup.chat), *((each.max_tokens or 0) + finish for each in setup.copies.opponents)]
-        return min(args.max_context_length + max(replies), context_window(setup.config))
+        replies = [reply_room(plan, setup.chat), *((each.max_tokens or 0) + finish for each in setup.copies.opponents)]
+        return min(plan.max_context_length + max(replies), context_window(setup.config))
 
     @contextmanager
     def starting(self) -> Iterator[None]:
         """TRL passes none of these options on, so its `LLM` is given them here."""
-        if not (self._args.use_vllm and self._args.vllm_mode == "colocate"):
+        if not (self._plan.use_vllm and self._plan.vllm_mode == "colocate"):
             yield
             return
-        start, sleeps = vllm_generation.LLM, self._args.vllm_enable_sleep_mode
+        start, sleeps = vllm_generation.LLM, self._plan.vllm_enable_sleep_mode
         options: Record = {"enable_prefix_caching": True, "revision": self._revision, "enable_sleep_mode": sleeps}
         if self._setup.task.manner.has_grammar:
             options["structured_outputs_config"] = {"backend": "guidance"}
@@ -64,14 +63,14 @@ class Serving:
             options |= {"enable_lora": True, "max_lora_rank": next(rank for rank in LORA_RANKS if rank >= lora.r)}
         # TRL's way to sleep would discard the weights that the seller plays with.
         shown = {"vllm_max_model_length": self._length, "vllm_enable_sleep_mode": sleeps and not self._shares}
-        with changed(vllm_generation, LLM=lambda **given: start(**given | options)), changed(self._args, **shown):
+        with (
+            changed(vllm_generation, LLM=lambda **given: start(**given | options)),
+            changed(self._plan.config, **shown),
+        ):
             yield
 
-    def attach(self, trainer: GRPOTrainer, frozen: FrozenWeights) -> None:
+    def attach(self, generation: VLLMGeneration, policy: PreTrainedModel, frozen: FrozenWeights) -> None:
         """Call before training, while the policy has its initial weights."""
-        if not self._args.use_vllm:
-            return
-        generation = trainer.vllm_generation
         if self._renames:
             send_under_checkpoint_names(generation)
         if not self._setup.copies.has_own_engine:
@@ -80,7 +79,7 @@ class Serving:
         engine, window = Engine(generation.llm, self._shares), self._length or context_window(self._setup.config)
         weights: WholeWeights | Adapter = WholeWeights(generation)
         if self._shares:
-            weights = Adapter(generation.llm, trainer.model, self._is_image_text, self._args.vllm_enable_sleep_mode)
+            weights = Adapter(generation.llm, policy, self._is_image_text, self._plan.vllm_enable_sleep_mode)
         engines = [engine]
         if self._setup.copies.has_seller_engine:
             engines.append(Engine(self._second_engine(generation).llm))

@@ -22,7 +22,7 @@ from trl.trainer.utils import add_fused_lm_head, use_adapter
 from ...players.local.sampler import Weights
 from ...players.spec import PlayerSpec
 from ...tree.layers import MODEL_TYPES
-from ..config import NegotiationConfig
+from ..plan import RunPlan
 from .adapters import causal_lm, leaving_base, show_head_bias, trained_adapter, trains_base
 from .sharding import gathered
 
@@ -44,7 +44,7 @@ _PLAIN_LORA = [
 class Copies:
     """Which frozen versions of the policy a run holds, for the trainer, its checks and its memory estimate."""
 
-    args: NegotiationConfig
+    plan: RunPlan
     opponents: Sequence[PlayerSpec]
     peft_config: PeftConfig | None
     adapted: bool  # the policy has adapters, new or loaded
@@ -56,10 +56,10 @@ class Copies:
 
     @property
     def copies_initial(self) -> bool:
-        args = self.args
+        plan = self.plan
         plays = any(each.kind == "initial" for each in self.opponents) and not self.has_seller_engine
-        needed = args.teacher_kind in ("base", "trust_region") or plays
-        referring = bool(args.beta) and not self.adapted and not args.sync_ref_model
+        needed = plan.teacher_kind in ("base", "trust_region") or plays
+        referring = bool(plan.beta) and not self.adapted and not plan.sync_ref_model
         return bool(self.initial_device) or referring or (needed and not self.adapters_off_is_initial)
 
     @property
@@ -69,8 +69,8 @@ class Copies:
     @property
     def has_own_engine(self) -> bool:
         """Whether each rank has a vLLM engine to itself."""
-        args = self.args
-        return args.use_vllm and args.vllm_mode == "colocate" and args.vllm_tensor_parallel_size == 1
+        plan = self.plan
+        return plan.use_vllm and plan.vllm_mode == "colocate" and plan.vllm_tensor_parallel_size == 1
 
     @property
     def _may_serve_initial(self) -> bool:
@@ -79,8 +79,8 @@ class Copies:
     @property
     def has_seller_engine(self) -> bool:
         """Whether a second engine, as large as the first, plays the initial policy. Only one engine can sleep."""
-        args = self.args
-        has_room = args.vllm_gpu_memory_utilization <= MOST_FOR_TWO_ENGINES and not args.vllm_enable_sleep_mode
+        plan = self.plan
+        has_room = plan.vllm_gpu_memory_utilization <= MOST_FOR_TWO_ENGINES and not plan.vllm_enable_sleep_mode
         return self._may_serve_initial and not self.adapted and has_room
 
     def may_share_engine(self, config: PreTrainedConfig) -> bool:
@@ -90,11 +90,11 @@ class Copies:
     @property
     def followers(self) -> dict[str, tuple[float, int]]:
         """Copies, or under LoRA adapters, that move toward the policy: how far, and every how many steps."""
-        args, followers = self.args, {}
-        if args.beta and args.sync_ref_model:
-            followers["reference"] = (args.ref_model_mixup_alpha, args.ref_model_sync_steps)
-        if args.teacher_kind == "ema":
-            followers["teacher"] = (args.teacher_update_rate, 1)
+        plan, followers = self.plan, {}
+        if plan.beta and plan.sync_ref_model:
+            followers["reference"] = (plan.ref_model_mixup_alpha, plan.ref_model_sync_steps)
+        if plan.teacher_kind == "ema":
+            followers["teacher"] = (plan.teacher_update_rate, 1)
         return followers | {f"snapshot_{every}": (1.0, every) for every in self.snapshots}
 
     @property
@@ -104,7 +104,7 @@ class Copies:
     @property
     def plays_locally(self) -> bool:
         """Whether either side may decode from the policy's own weights."""
-        return not self.args.use_vllm or (self.adapted and any(s.is_policy and not s.device for s in self.opponents))
+        return not self.plan.use_vllm or (self.adapted and any(s.is_policy and not s.device for s in self.opponents))
 
 
 def _adapters_off_is_initial(peft_config: PeftConfig | None) -> bool:
@@ -137,35 +137,38 @@ class FrozenWeights:
     """
 
     def __init__(self, model: PreTrainedModel, copies: Copies) -> None:
-        self._args, self._copies = copies.args, copies
+        self._plan, self._copies = copies.plan, copies
+        self._twins: list[PreTrainedModel] = []
+        self._adapters: list[Pairs] = []
         self._twin = self._copy(model, copies.initial_device) if copies.copies_initial else None
         self.averages: dict[str, MovingAverage] = {}
 
     def _copy(self, model: PreTrainedModel, device: str | None = None) -> PreTrainedModel:
-        twin = frozen_copy(model).to(device or self._args.device)
+        twin = frozen_copy(model).to(device or self._plan.device)
         show_head_bias(twin)
-        add_fused_lm_head(causal_lm(twin), self._args.temperature, self._args.cast_lm_head_to_fp32)
+        add_fused_lm_head(causal_lm(twin), self._plan.temperature, self._plan.cast_lm_head_to_fp32)
+        self._twins.append(twin)
         return twin
 
     def attach(self, policy: PreTrainedModel) -> None:
         """Call with the model that TRL trains."""
-        args = self._args
+        plan = self._plan
         show_head_bias(policy)
         self.initial = Weights(self._twin) if self._twin else Weights(policy, lambda: policy.disable_adapter())
         self.live = Weights(policy)
         following = {name: self._follow(policy, name, *pace) for name, pace in self._copies.followers.items()}
         self.snapshots = {every: following[f"snapshot_{every}"] for every in self._copies.snapshots}
         # The weights whose logits are blended, each with its share.
-        teacher = following.get("teacher", self.initial if args.teacher_kind == "base" else self.live)
+        teacher = following.get("teacher", self.initial if plan.teacher_kind == "base" else self.live)
         self.teachers = [(1.0, teacher)]
-        if args.teacher_kind == "trust_region":
-            self.teachers = [(1 - args.teacher_update_rate, self.initial), (args.teacher_update_rate, self.live)]
+        if plan.teacher_kind == "trust_region":
+            self.teachers = [(1 - plan.teacher_update_rate, self.initial), (plan.teacher_update_rate, self.live)]
         self.reference = None
         if "reference" in following:
             self.reference = following["reference"]
-        elif args.beta and (self._copies.adapters_off_is_initial or not self._copies.adapted):
+        elif plan.beta and (self._copies.adapters_off_is_initial or not self._copies.adapted):
             self.reference = self.initial
-        elif args.beta:
+        elif plan.beta:
             self.reference = self._version(policy, "ref")[0]
 
     def _follow(self, policy: PreTrainedModel, name: str, rate: float, every: int) -> Weights:
@@ -181,7 +184,16 @@ class FrozenWeights:
             return Weights(twin), {key: (each, twin.get_parameter(key)) for key, each in trained}
         while name in policy.peft_config:  # the user's own, or an earlier trainer's
             name += "_"
-        return Weights(policy, lambda: use_adapter(policy, name)), _add_adapter(policy, name)
+        self._adapters.append(_add_adapter(policy, name))
+        return Weights(policy, lambda: use_adapter(policy, name)), self._adapters[-1]
+
+    def cast(self, dtypes: Mapping[str, torch.dtype]) -> None:
+        """The named weights of the policy, and their likes in each frozen version."""
+        for model in (self.live.model, *self._twins):
+            for key, each in model.named_parameters():
+                each.data = each.data.to(dtypes.get(key, each.dtype))
+        for trained, follower in (pair for pairs in self._adapters for pair in pairs.values()):
+            follower.data = follower.data.to(trained.dtype)
 
 
 def _add_adapter(policy: PreTrainedModel, name: str) -> Pairs:

@@ -15,7 +15,7 @@ from ...players.local.loading import has_gemmas_vision, load_weights, sample_dig
 from ...storage.checkpoints import by_step
 from ...storage.formats import Record
 from ...terminal import say_once
-from ..config import NegotiationConfig
+from ..plan import RunPlan
 from .adapters import trained_adapter, trains_whole_layers
 from .sharding import is_sharded
 
@@ -24,16 +24,14 @@ _RATE = re.compile(r".*(dropout|pdrop|layerdrop|drop_rate|drop_prob).*|(input_)?
 _PARTNERS = [(".lora_B.", ".lora_A."), (".lora_embedding_A.", ".lora_embedding_B.")]
 
 
-def load_policy(
-    name: str, args: NegotiationConfig, quantization_config: QuantizationConfigMixin | None
-) -> PreTrainedModel:
-    set_seed(args.seed)
-    loading = {"dtype": torch.float32, "trust_remote_code": args.trust_remote_code}
+def load_policy(name: str, plan: RunPlan, quantization_config: QuantizationConfigMixin | None) -> PreTrainedModel:
+    set_seed(plan.seed)
+    loading = {"dtype": torch.float32, "trust_remote_code": plan.trust_remote_code}
     loading |= {"quantization_config": quantization_config} if quantization_config else {}
-    loading |= args.model_init_kwargs or {}
+    loading |= plan.model_init_kwargs or {}
     if loading.get("quantization_config"):  # it is quantized where it lands, which must be this rank's device
-        loading.setdefault("device_map", {"": args.device})
-    return load_weights(name, _began_with_vision(args), **loading)
+        loading.setdefault("device_map", {"": plan.device})
+    return load_weights(name, _began_with_vision(plan), **loading)
 
 
 def describe_start(model: PreTrainedModel, is_named: bool) -> Record:
@@ -50,22 +48,22 @@ def describe_start(model: PreTrainedModel, is_named: bool) -> Record:
     return {"initial_adapted": sample_digest(each for key, each in named.items() if key not in idle)}
 
 
-def with_base_revision(peft_config: PeftConfig | None, args: NegotiationConfig) -> PeftConfig | None:
+def with_base_revision(peft_config: PeftConfig | None, plan: RunPlan) -> PeftConfig | None:
     """So that the saved adapter loads on the weights that it was trained on."""
-    revision = (args.model_init_kwargs or {}).get("revision")
+    revision = (plan.model_init_kwargs or {}).get("revision")
     if peft_config and revision not in (None, "main"):
         peft_config = copy(peft_config)
         peft_config.revision = revision
     return peft_config
 
 
-def _began_with_vision(args: NegotiationConfig) -> bool:
+def _began_with_vision(plan: RunPlan) -> bool:
     """The first release trained Gemma 3 with its vision tower, and its checkpoints resume only so."""
-    named = Path(str(args.resume_from_checkpoint))
+    named = Path(str(plan.resume_from_checkpoint))
     if named.is_dir():
         return has_gemmas_vision(str(named))
-    checkpoints = by_step(Path(args.output_dir)).values()
-    return not args.overwrite_output_dir and any(has_gemmas_vision(str(each)) for each in checkpoints)
+    checkpoints = by_step(Path(plan.output_dir)).values()
+    return not plan.overwrite_output_dir and any(has_gemmas_vision(str(each)) for each in checkpoints)
 
 
 def load_renamed(model: PreTrainedModel, checkpoint: str, trust_remote_code: bool) -> bool:
@@ -97,16 +95,22 @@ def keep_differentiable(model: PreTrainedModel) -> None:
             layer.support_avx512bf16_for_cpu = False
 
 
-def keep_updates(model: PreTrainedModel, args: NegotiationConfig) -> None:
-    """A step moves a weight by less than 16 bits can tell. DeepSpeed applies it to an fp32 copy; nothing else does."""
-    rounded = [each for each in model.parameters() if each.requires_grad and each.element_size() < 4]
-    if args.deepspeed_plugin is not None or not rounded:
-        return
+def keep_updates(model: PreTrainedModel, plan: RunPlan) -> dict[str, torch.dtype]:
+    """A step moves a weight by less than 16 bits can tell. DeepSpeed applies it to an fp32 copy; nothing else does.
+
+    Returns the precisions to go back to, should the run turn out to resume one that does not widen its weights.
+    """
+    named, is_quantized = dict(model.named_parameters()), getattr(model, "is_quantized", False)
+    rounded = [key for key, each in named.items() if each.requires_grad and each.element_size() < 4]
+    if plan.deepspeed_plugin is not None or not rounded or not (plan.widens or is_quantized):
+        return {}
     if trains_whole_layers(model):  # only an adapter's own layers convert between two precisions
         say_once("The model is held in float32, since 16-bit weights would round most of each update away.")
-        rounded = [each for each in model.parameters() if each.is_floating_point() and not hasattr(each, "quant_state")]
-    for each in rounded:
-        each.data = each.data.float()
+        rounded = [key for key, each in named.items() if each.is_floating_point() and not hasattr(each, "quant_state")]
+    before = {key: named[key].dtype for key in rounded}
+    for key in rounded:
+        named[key].data = named[key].data.float()
+    return {} if is_quantized else before
 
 
 def disable_dropout(model: PreTrainedModel) -> dict[str, float]:

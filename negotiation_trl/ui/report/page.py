@@ -7,7 +7,8 @@ from pathlib import Path
 from ...errors import InputError
 from ...evaluation.results import Folder
 from ...storage.files import write_text
-from ...storage.formats import Record
+from ...storage.formats import REPORT as NAME
+from ...storage.formats import Record, is_report
 from ...terminal import printable, say_once, short_names
 from ..pages import chart_library, embedded, render, script
 from .comparison import describe_arms
@@ -15,7 +16,6 @@ from .run import Run
 
 MOST_BYTES = 10_000_000
 _FOR_THE_PAGE = 200_000  # bytes, beside the chart library and the data
-NAME = "report.html"
 _SCRIPTS = ("dom", "charts", "deals", "episodes", "gaps", "results", "live", "report")
 
 
@@ -64,14 +64,6 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
         write_text(output.resolve(), report.html())
     except OSError as error:
         raise InputError(f"Cannot write {output}: {error.strerror}. Choose another --output.") from None
-
-
-def is_report(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        head = file.read(4096)
-    return head.startswith(b"<!doctype html>") and b"<title>negotiation-trl report</title>" in head
 
 
 def leave_report(folder: Path, announce: bool = True) -> None:

@@ -7,9 +7,9 @@ import random
 import pytest
 from agendas import CAMP, CONTRACT, bargain
 
-from negotiation_trl.games.multi_issue.lessons import ASK_FOR_MORE, KEEP_IT_UP, TRADE
-from negotiation_trl.games.multi_issue.game import MultiIssueGame
 from negotiation_trl.games.multi_issue.frontier import frontier_of, improvements, nash_distance
+from negotiation_trl.games.multi_issue.game import MultiIssueGame
+from negotiation_trl.games.multi_issue.lessons import ASK_FOR_MORE, KEEP_IT_UP, TRADE
 from negotiation_trl.games.multi_issue.rows import from_row
 from negotiation_trl.games.registry import replay
 from negotiation_trl.games.rules import OTHER

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from negotiation_trl.errors import InputError
+from negotiation_trl.games.multi_issue.agenda import Issue
 from negotiation_trl.games.multi_issue.game import MultiIssueGame
 from negotiation_trl.games.multi_issue.moves import legal_actions, proposal
-from negotiation_trl.games.price.moves import read_reply
-from negotiation_trl.games.multi_issue.agenda import Issue
 from negotiation_trl.games.multi_issue.rows import from_row
+from negotiation_trl.games.price.moves import read_reply
 
 GAME = MultiIssueGame()
 

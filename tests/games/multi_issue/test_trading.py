@@ -14,12 +14,12 @@ from support import lines
 from negotiation_trl import evaluate, load_catalog
 from negotiation_trl.cli import main
 from negotiation_trl.errors import InputError
+from negotiation_trl.games.lessons import play_scripts
 from negotiation_trl.games.multi_issue.coach import IssueCoach
 from negotiation_trl.games.multi_issue.game import MultiIssueGame
 from negotiation_trl.games.multi_issue.scripts import TRADERS, Mediocre
-from negotiation_trl.games.lessons import play_scripts
-from negotiation_trl.games.scripts import SUITE
 from negotiation_trl.games.rules import OTHER, Rules
+from negotiation_trl.games.scripts import SUITE
 from negotiation_trl.games.splits import Reading
 
 GAME = MultiIssueGame()
@@ -175,7 +175,7 @@ def test_a_coached_run_resumes_exactly_and_its_coach_can_play(make_trainer, scen
 
 
 def test_a_model_that_cannot_name_the_issues_is_stopped_and_sent_to_the_warm_start(make_trainer, monkeypatch):
-    monkeypatch.setattr("negotiation_trl.training.callbacks.futility.CHECK_EVERY", 8)
+    monkeypatch.setattr("negotiation_trl.training.callbacks.health.CHECK_EVERY", 8)
     settings = {"game": "multi_issue", "opponent": "scripted", "sdpo_lambda": 1, "sdpo_lambda_final": 1}
     rows = load_catalog([CONTRACT_ROW], game="multi_issue")["train"]
     trainer = make_trainer("tiny-trader", train_dataset=rows, max_steps=5, max_turns=1, **settings)

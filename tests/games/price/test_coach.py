@@ -7,20 +7,15 @@ from itertools import islice
 from statistics import fmean
 
 import pytest
+from negotiation_trl.games.price.referee import Negotiation
 from support import LAMP, negotiate, play_out
 
 from negotiation_trl.games.price.catalog.demo import demo_products
-from negotiation_trl.games.price.coach import PriceCoach
-from negotiation_trl.games.price.coach import choices
-from negotiation_trl.games.price.coach import buyers_moves
+from negotiation_trl.games.price.coach import PriceCoach, buyers_moves, choices
 from negotiation_trl.games.price.game import PriceGame
-from negotiation_trl.games.price.moves import read_reply
-from negotiation_trl.games.price.referee import Negotiation
-from negotiation_trl.games.price.moves import View
-from negotiation_trl.games.rules import Outcome
-from negotiation_trl.games.price.scripts import LinearBuyer, ScriptedBuyer
-from negotiation_trl.games.price.scripts import ScriptedSeller
-from negotiation_trl.games.rules import Rules
+from negotiation_trl.games.price.moves import View, read_reply
+from negotiation_trl.games.price.scripts import LinearBuyer, ScriptedBuyer, ScriptedSeller
+from negotiation_trl.games.rules import Outcome, Rules
 
 
 class RandomBuyer(ScriptedBuyer):

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import CASES, LAMP, deal_at, lines, negotiate
 
-from negotiation_trl.games.price import feedback
 from negotiation_trl.games.feedback import choose_demonstration, write_feedback
+from negotiation_trl.games.price import feedback
 from negotiation_trl.games.registry import replay
 from negotiation_trl.training.loss.teacher import FEEDBACK_ROOM
 

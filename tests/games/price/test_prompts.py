@@ -4,9 +4,8 @@ import pytest
 from support import LAMP, Parrot, play_out
 
 from negotiation_trl.errors import InputError
-from negotiation_trl.games.price.game import PriceGame
+from negotiation_trl.games.price.game import PriceGame, PricePrompts
 from negotiation_trl.games.prompts import DESCRIPTION_CHARS
-from negotiation_trl.games.price.game import PricePrompts
 from negotiation_trl.games.rules import Rules
 from negotiation_trl.players.folders import read_record
 

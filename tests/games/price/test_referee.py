@@ -4,14 +4,13 @@ from hypothesis import strategies as st
 from support import CASES, LAMP, Parrot, lines, negotiate, play_out
 
 from negotiation_trl.errors import InputError
+from negotiation_trl.games.logs import to_record
 from negotiation_trl.games.price.catalog.product import Product
+from negotiation_trl.games.price.feedback import verdict
 from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.price.moves import read_reply
-from negotiation_trl.games.logs import to_record
-from negotiation_trl.games.price.feedback import verdict
-from negotiation_trl.games.rules import Outcome
 from negotiation_trl.games.registry import replay
-from negotiation_trl.games.rules import Rules
+from negotiation_trl.games.rules import Outcome, Rules
 from negotiation_trl.protocols import ContextFull, Reply, Unavailable
 
 FRAGMENTS = ["Action:", "\nAction: ", "\nTalk: ", "Thought:", "[BUY] ", "[SELL] ", "[DEAL] ", "[QUIT]", "[REJECT]", "$"]

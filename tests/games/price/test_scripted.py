@@ -4,12 +4,11 @@ from statistics import fmean
 import pytest
 from support import LAMP, Parrot, play_out
 
-from negotiation_trl.games.price.catalog.demo import demo_products
 from negotiation_trl.games.moves import Move
-from negotiation_trl.games.rules import ERRORS, Outcome
-from negotiation_trl.games.price.scripts import LinearBuyer, MediocreBuyer
-from negotiation_trl.games.price.scripts import ScriptedSeller
+from negotiation_trl.games.price.catalog.demo import demo_products
+from negotiation_trl.games.price.scripts import LinearBuyer, MediocreBuyer, ScriptedSeller
 from negotiation_trl.games.prompts import PERSONAS
+from negotiation_trl.games.rules import ERRORS, Outcome
 
 ODD = [replace(LAMP, list_price=1, budget=1, cost=1), replace(LAMP, cost=10_000), replace(LAMP, cost=25_000)]
 

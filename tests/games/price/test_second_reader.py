@@ -6,13 +6,13 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from negotiation_trl.games.price.referee import Negotiation
 from support import ROOT, lines
 
 from negotiation_trl.cli import main
+from negotiation_trl.games.logs import to_record
 from negotiation_trl.games.price.catalog.product import Product
 from negotiation_trl.games.price.moves import read_reply
-from negotiation_trl.games.logs import to_record
-from negotiation_trl.games.price.referee import Negotiation
 from negotiation_trl.games.registry import replay
 from negotiation_trl.games.replies import reply_parts
 

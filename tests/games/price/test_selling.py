@@ -1,18 +1,17 @@
 """The rules mirrored, with the seller as the side that is scored."""
 
 import pytest
+from negotiation_trl.games.price.referee import Negotiation
 from support import LAMP, Parrot, lines, negotiate, play_out, run_command
 
 from negotiation_trl import Reply, evaluate
 from negotiation_trl.errors import InputError
 from negotiation_trl.evaluation.compare import compare
 from negotiation_trl.games.feedback import write_feedback
-from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.logs import to_record
-from negotiation_trl.games.price.referee import Negotiation
-from negotiation_trl.games.rules import outcomes_of
+from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.registry import replay
-from negotiation_trl.games.rules import Rules
+from negotiation_trl.games.rules import Rules, outcomes_of
 from negotiation_trl.storage.reading import read_json
 
 SELLING = PriceGame(Rules(role="seller"))

@@ -6,10 +6,9 @@ from models import byte_tokenizer, count_tokens, local_player, random_model
 from support import LAMP, play_out
 
 from negotiation_trl import load_catalog
-from negotiation_trl.games.rules import ERRORS
 from negotiation_trl.games.registry import make_game
 from negotiation_trl.games.replies import reply_parts
-from negotiation_trl.games.rules import OTHER, Rules
+from negotiation_trl.games.rules import ERRORS, OTHER, Rules
 from negotiation_trl.players.local.guide import allowed_ids, vocabulary_of
 from negotiation_trl.players.local.loading import load_tokenizer, load_weights
 from negotiation_trl.players.manner import Manner

@@ -7,13 +7,13 @@ from models import local_player
 from support import CASES, LAMP, Parrot, lines, play_out
 
 from negotiation_trl.games.environment import hear
+from negotiation_trl.games.feedback import write_feedback
 from negotiation_trl.games.price.catalog.demo import demo_products
 from negotiation_trl.games.price.feedback import OPEN_LOWER
-from negotiation_trl.games.feedback import write_feedback
 from negotiation_trl.games.price.game import PriceGame
-from negotiation_trl.games.rules import ERRORS, Outcome
 from negotiation_trl.games.price.scripts import ScriptedSeller
 from negotiation_trl.games.registry import replay
+from negotiation_trl.games.rules import ERRORS, Outcome
 from negotiation_trl.players.folders import TINY, read_record
 from negotiation_trl.players.local.loading import load_tokenizer
 

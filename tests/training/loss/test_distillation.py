@@ -9,7 +9,7 @@ from transformers import TrainerCallback
 from negotiation_trl.errors import InputError
 from negotiation_trl.games.feedback import write_feedback
 from negotiation_trl.players.local.loading import load_tokenizer
-from negotiation_trl.training.checks.settings import LOSS_TYPES
+from negotiation_trl.training.config import LOSS_TYPES
 from negotiation_trl.training.loss.objective import divergence
 from negotiation_trl.training.loss.scoring import Head, blend
 
@@ -53,7 +53,7 @@ def direct_divergence(p, q, k, alpha):
 
 
 def direct_gradient(trainer, history):
-    args, model, tokenizer = trainer.args, trainer.model.eval(), load_tokenizer("tiny")
+    args, model, tokenizer = trainer.run_plan, trainer.model.eval(), load_tokenizer("tiny")
     initial, average, rate, weight = history[0], history[0], args.teacher_update_rate, args.sdpo_lambda
     for later in history[1:]:
         average = {name: (1 - rate) * average[name] + rate * later[name] for name in later}

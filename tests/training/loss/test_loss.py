@@ -14,7 +14,7 @@ from trl import GRPOConfig, GRPOTrainer
 from negotiation_trl.games.feedback import write_feedback
 from negotiation_trl.players.local.loading import load_tokenizer, load_weights
 from negotiation_trl.protocols import Unavailable
-from negotiation_trl.training.checks.settings import LOSS_TYPES
+from negotiation_trl.training.config import LOSS_TYPES
 from negotiation_trl.training.loss.scoring import TokenTree, score
 
 GROUP = 4
@@ -63,8 +63,8 @@ def test_the_loss_and_its_gradient_equal_a_direct_computation(make_trainer, sett
     trainer, gradient = train(make_trainer, callbacks=[snapshot], **settings)
     model = load_weights("tiny")
     model.load_state_dict(snapshot.state)
-    teacher = load_weights("tiny") if trainer.args.teacher_model_kind == "base" else model
-    value, loss = direct_loss(model, teacher, trainer.episodes, trainer.args, weight=0.7)
+    teacher = load_weights("tiny") if trainer.run_plan.teacher_model_kind == "base" else model
+    value, loss = direct_loss(model, teacher, trainer.episodes, trainer.run_plan, weight=0.7)
     loss.backward()
     assert max(len(episode.turns) for episode in trainer.episodes) > 1
     assert relative_error(gradient, gradient_of(model)) < 1e-4
@@ -85,7 +85,7 @@ def test_an_unscored_episode_is_left_out_of_its_groups_mean_and_of_the_loss(make
     trainer._setup.task.pool.opponents[0].player = Flaky()
     trainer.train()
     model = load_weights("tiny")
-    direct_loss(model, model, trainer.episodes, trainer.args, weight=0.9)[1].backward()
+    direct_loss(model, model, trainer.episodes, trainer.run_plan, weight=0.9)[1].backward()
     assert 0 < lines(f"{trainer.args.output_dir}/metrics.jsonl")[0]["outcome/unscored"] < 1
     assert relative_error(spy.steps[0], gradient_of(model)) < 1e-4
 

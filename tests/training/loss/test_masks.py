@@ -8,7 +8,7 @@ from models import GradientSpy, Recording, direct_logprobs, gradient_of, log, re
 from trl import GRPOConfig, GRPOTrainer
 
 from negotiation_trl.players.local.loading import load_weights
-from negotiation_trl.training.checks.settings import LOSS_TYPES
+from negotiation_trl.training.config import LOSS_TYPES
 
 GRPO = {"sdpo_lambda": 1, "sdpo_lambda_final": 1, "scale_rewards": "none"}
 VLLM = {"use_vllm": True, "vllm_importance_sampling_clip_max": 1.2}

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import fields
 from pathlib import Path
 
 import pytest
@@ -14,7 +13,6 @@ from peft import LoraConfig
 from negotiation_trl import NegotiationConfig, NegotiationTrainer
 from negotiation_trl.errors import InputError
 from negotiation_trl.players.local.loading import load_weights
-from negotiation_trl.run.recipe import RecipeConfig
 
 RUN = {"max_steps": 2, "num_generations": 4, "per_device_train_batch_size": 4, "max_completion_length": 24}
 RUN |= {"max_turns": 2, "learning_rate": 1e-3, "save_strategy": "steps", "save_steps": 1, "disable_tqdm": True}
@@ -32,54 +30,6 @@ REFUSED = {
 }
 REFUSED_IN_MID_BATCH = {"loss_type": "turn", "beta": 0.1, "temperature": 0.5, "distillation_mode": "reweight"}
 REFUSED_IN_MID_BATCH |= {"entropy_coef": 0.1, "use_adaptive_entropy": True, "top_entropy_quantile": 0.5}
-# The checkpoint's identity holds them too, but a test would need another catalogue, pool, reference or launcher.
-IN_THE_IDENTITY = """game show_price_history opponent_selection sync_ref_model deepspeed model_init_kwargs
-    legal_moves offers_in announce_last_turn vllm_structured_outputs_regex"""
-# The checkpoint holds their old values, which the trainer replaces. The tests below show each.
-REAPPLIED = """learning_rate weight_decay adam_beta1 adam_beta2 adam_epsilon warmup_steps lr_scheduler_kwargs max_steps
-    lr_scheduler_type num_train_epochs max_grad_norm logging_steps eval_steps save_steps"""
-# No checkpoint holds them: they are read as the run goes, or when the trainer is built.
-READ_AFRESH = """output_dir average_tokens_across_devices label_smoothing_factor bf16 fp16 bf16_full_eval fp16_full_eval
-    tf32 activation_checkpointing activation_checkpointing_kwargs gradient_checkpointing gradient_checkpointing_kwargs
-    torch_compile torch_compile_backend torch_compile_mode use_liger_kernel liger_kernel_config use_cache
-    neftune_noise_alpha torch_empty_cache_steps auto_find_batch_size logging_strategy logging_first_step
-    log_on_each_node logging_nan_inf_filter include_num_input_tokens_seen log_level log_level_replica disable_tqdm
-    report_to run_name project trackio_space_id trackio_bucket_id trackio_static_space_id eval_strategy eval_delay
-    per_device_eval_batch_size prediction_loss_only eval_on_start eval_do_concat_batches eval_use_gather_object
-    eval_accumulation_steps include_for_metrics batch_eval_metrics save_only_model save_strategy save_on_each_node
-    save_total_limit save_minutes enable_jit_checkpoint push_to_hub hub_token hub_private_repo hub_model_id hub_strategy
-    hub_always_push hub_revision load_best_model_at_end ignore_data_skip restore_callback_states_from_checkpoint
-    full_determinism data_seed use_cpu accelerator_config parallelism_config dataloader_drop_last dataloader_num_workers
-    dataloader_pin_memory dataloader_persistent_workers dataloader_prefetch_factor dataloader_multiprocessing_context
-    dataloader_in_order remove_unused_columns label_names train_sampling_strategy length_column_name
-    ddp_find_unused_parameters ddp_bucket_cap_mb ddp_broadcast_buffers ddp_static_graph ddp_backend ddp_timeout fsdp
-    fsdp_config debug skip_memory_metrics do_train do_eval do_predict resume_from_checkpoint local_rank
-    trust_remote_code router_aux_loss_coef disable_dropout cast_lm_head_to_fp32 num_generations_eval
-    ds3_gather_for_generation pad_to_multiple_of top_p top_k min_p generation_kwargs chat_template_kwargs
-    repetition_penalty cache_implementation use_vllm vllm_mode vllm_model_impl vllm_enable_sleep_mode
-    vllm_server_base_url vllm_server_host vllm_server_port vllm_server_timeout
-    vllm_group_port vllm_gpu_memory_utilization vllm_max_model_length vllm_tensor_parallel_size epsilon delta
-    epsilon_high sapo_temperature_neg sapo_temperature_pos vespo_k_pos vespo_lambda_pos vespo_k_neg vespo_lambda_neg
-    importance_sampling_level reward_weights multi_objective_aggregation scale_rewards mask_truncated_completions
-    ref_model_mixup_alpha ref_model_sync_steps entropy_coef_min entropy_coef_max entropy_coef_delta entropy_target
-    max_tool_calling_iterations vllm_importance_sampling_correction vllm_importance_sampling_mode
-    vllm_importance_sampling_clip_max vllm_importance_sampling_clip_min vllm_importance_sampling_cap
-    off_policy_mask_threshold use_bias_correction_kl log_completions log_multimodal num_completions_to_print
-    log_unique_prompts log_completions_hub_repo use_transformers_continuous_batching use_transformers_paged
-    transformers_continuous_batching_config selector_learning_rate train_thinking sdpo_lambda sdpo_lambda_final
-    sdpo_lambda_steps sdpo_clip feedback feedback_position teacher_update_rate distillation_topk distillation_alpha
-    discount turn_cost turn_cost_growth token_cost token_tree health_patience health_limits overwrite_output_dir
-    teacher_guard"""
-# They choose the rows or the warm start, each of which is compared, or name functions, which apply.
-OF_A_RECIPE = """catalog columns decimal skip_incomplete list_price test_split validation_size
-    warm_start_steps warm_start_episodes warm_start_deadline warm_start_learning_rate warm_start_batch_size dry_run
-    dataset_name dataset_config dataset_train_split dataset_test_split dataset_streaming
-    reward_funcs reward_model_name_or_path environment feedback_func"""
-
-
-def test_each_setting_has_been_given_its_fate_on_resume():
-    listed = [*REFUSED, *REFUSED_IN_MID_BATCH, *f"{IN_THE_IDENTITY} {REAPPLIED} {READ_AFRESH} {OF_A_RECIPE}".split()]
-    assert sorted(listed) == sorted(each.name for kind in (NegotiationConfig, RecipeConfig) for each in fields(kind))
 
 
 def saved(folder, catalog, **settings):
@@ -182,3 +132,24 @@ def test_a_checkpoint_of_the_first_release_is_compared_with_its_run_json(refusal
         json.dumps({key: value for key, value in json.loads(seal.read_text()).items() if key != "settings"})
     )
     assert "optim is" in refusal(str(seal.parent), optim="sgd")
+
+
+@pytest.mark.parametrize("named_to", ["the config", "train"])
+def test_a_bf16_run_of_the_first_release_goes_on_in_bf16(make_trainer, monkeypatch, named_to):
+    settings = RUN | {"model_init_kwargs": {"dtype": "bfloat16"}, "teacher_guard": False, "max_turns": 1}
+    with monkeypatch.context() as first_release:
+        first_release.setattr("negotiation_trl.training.trainer.keep_updates", lambda *_: {})
+        unbroken = make_trainer(**settings)
+        unbroken.train()
+    path = Path(unbroken.args.output_dir, "checkpoint-1", "checkpoint.json")
+    path.write_text(
+        json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k not in ("settings", "widens")})
+    )
+
+    resumed = make_trainer(**settings, resume_from_checkpoint=str(path.parent) if named_to == "the config" else None)
+    resumed.train(str(path.parent) if named_to == "train" else None)
+    assert resumed.model.dtype == torch.bfloat16
+    assert torch.equal(weights_of(resumed.model), weights_of(unbroken.model))
+    assert not make_trainer(
+        **settings, resume_from_checkpoint=f"{resumed.args.output_dir}/checkpoint-2"
+    ).run_plan.widens

@@ -72,7 +72,7 @@ def test_a_slow_hub_holds_up_no_step_and_keeps_one_checkpoint_on_the_disk(recipe
         evaluated.set()
 
     hub.answer = slowly
-    monkeypatch.setattr("negotiation_trl.run.launch.summary", summary)
+    monkeypatch.setattr("negotiation_trl.run.run.summary", summary)
     (tmp_path / "out/.upload-leftover").mkdir(parents=True)
     recipe(f"{SAVING} {PUSHING} --max_steps 4 --save_total_limit 1")
     assert len(on_disk) == 3  # the one under way, the latest checkpoint, and the final model

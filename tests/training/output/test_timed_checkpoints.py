@@ -20,7 +20,7 @@ def _three_minutes_a_step(monkeypatch):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
     monkeypatch.setattr("negotiation_trl.training.output.checkpointer.time", clock)
     monkeypatch.setattr(DefaultFlowCallback, "on_step_begin", lambda *_, **__: setattr(clock, "now", clock.now + 180))
-    monkeypatch.setattr("negotiation_trl.training.callbacks.status.leave_report", lambda *_: None)
+    monkeypatch.setattr("negotiation_trl.training.life.leave_report", lambda *_: None)
 
 
 class Listing(TrainerCallback):
