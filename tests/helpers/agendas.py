@@ -1,9 +1,11 @@
 """Scenarios of the multi-issue game whose figures can be worked out by hand."""
 
+from functools import cache
+
 from negotiation_trl.games.multi_issue.corpora import campsite
-from negotiation_trl.games.multi_issue.game import MultiIssueGame
+from negotiation_trl.games.multi_issue.game import IssuePrompts
 from negotiation_trl.games.multi_issue.rows import from_row
-from negotiation_trl.games.rules import Rules
+from negotiation_trl.games.registry import make_game
 
 CAMP = from_row(campsite([5, 4, 3], [3, 4, 5], "camp"))  # food, water, firewood
 CONTRACT_FILE = """\
@@ -32,8 +34,15 @@ CONTRACT_ROW = {
 CONTRACT = from_row(CONTRACT_ROW)
 
 
+_prompts = cache(IssuePrompts.load)
+
+
+def issue_game(prompts="default", persona="neutral", oracle_feedback=False, **rules):
+    return make_game("multi_issue", rules, prompts=_prompts(prompts), persona=persona, oracle_feedback=oracle_feedback)
+
+
 def bargain(*actions, agenda=CAMP, **rules):
-    episode = MultiIssueGame(Rules(**rules)).begin(agenda)
+    episode = issue_game(**rules).begin(agenda)
     for action in actions:
         episode.submit(action if "Action" in action else f"Action: {action}")
     return episode

@@ -13,8 +13,7 @@ if __name__ == "__main__":
     import atheris
 
 with atheris.instrument_imports(include=["negotiation_trl"]) if __name__ == "__main__" else nullcontext():
-    from negotiation_trl.games.price.referee import Negotiation
-    from support import CASES, LAMP
+    from support import CASES, LAMP, negotiate
 
     from negotiation_trl import json_action
     from negotiation_trl.errors import InputError
@@ -46,7 +45,7 @@ def reply(data):
     json_action(text)
     with suppress(InputError):
         read_message(text, "buyer", 5000)
-    episode = Negotiation(LAMP)
+    episode = negotiate()
     if statement := episode.submit(text):
         # What crosses the table must mean to the other side what it meant to the referee.
         assert read_reply(str(statement), LAMP.codename).action == statement.action

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import redirect_stderr
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -14,9 +15,8 @@ import pytest
 from negotiation_trl.cli import main
 from negotiation_trl.games.environment import GameEnvironment
 from negotiation_trl.games.price.catalog.product import Product
-from negotiation_trl.games.price.game import PriceGame
-from negotiation_trl.games.price.referee import Negotiation
-from negotiation_trl.games.rules import Rules
+from negotiation_trl.games.price.game import PricePrompts
+from negotiation_trl.games.registry import make_game
 from negotiation_trl.protocols import Conversation, Reply
 from negotiation_trl.rollout.episodes import Episode, play
 
@@ -30,9 +30,18 @@ def lines(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
 
-def negotiate(*actions, product=LAMP, **rules):
+_prompts = cache(PricePrompts.load)
+
+
+def price_game(prompts=None, persona="neutral", oracle_feedback=False, **settings):
+    """As a run has it. `settings` are its rules and options, and `prompts` the name of a shipped set."""
+    prompts = _prompts(prompts or "default")
+    return make_game("price", settings, prompts=prompts, persona=persona, oracle_feedback=oracle_feedback)
+
+
+def negotiate(*actions, product=LAMP, **settings):
     """An episode from bare actions such as "[BUY] $50", or from whole replies."""
-    episode = Negotiation(product, Rules(**rules))
+    episode = price_game(**settings).begin(product)
     for action in actions:
         episode.submit(f"Action: {action}" if action.startswith("[") else action)
     return episode
@@ -59,7 +68,7 @@ class Parrot:
 
 def play_out(buyer, seller, products=(LAMP,), game=None, seeds=None):
     episodes = [
-        Episode(GameEnvironment(game or PriceGame(), product, seller, seed + 10**6), Conversation(buyer, seed))
+        Episode(GameEnvironment(game or price_game(), product, seller, seed + 10**6), Conversation(buyer, seed))
         for seed, product in zip(seeds or range(len(products)), products, strict=True)
     ]
     play(episodes)
