@@ -122,6 +122,10 @@ class Recipe:
         return self._training["game"] or DEFAULTS["game"]
 
     @property
+    def game_options(self) -> Record | str | None:
+        return self._training["game_options"]
+
+    @property
     def held_out_split(self) -> str | None:
         """Of a `dataset_name`."""
         evaluates = self._training["eval_strategy"] != "no" or self._training["eval_on_start"]
@@ -262,24 +266,26 @@ def load_datasets(recipe: Recipe) -> tuple[Rows, Rows | None]:
             test_split=config.test_split,
             skip_incomplete=config.skip_incomplete,
             game=recipe.game,
+            game_options=recipe.game_options,
         )
         return catalog["train"], catalog["validation" if config.validation_size else "test"]
     with located("`dataset_name`"):
         splits = load_splits(config.dataset_name, config.dataset_config, config.dataset_streaming)
     check_choice("dataset_train_split", config.dataset_train_split, splits)
-    _check_columns(first_row("dataset_name", splits[config.dataset_train_split]), config)
+    takes_any = bool(config.environment) or recipe.game not in GAMES
+    _check_columns(first_row("dataset_name", splits[config.dataset_train_split]), takes_any)
     if not recipe.held_out_split:
         return splits[config.dataset_train_split], None
     check_choice("dataset_test_split", recipe.held_out_split, splits)
     return splits[config.dataset_train_split], splits[recipe.held_out_split]
 
 
-def _check_columns(row: Row, config: RecipeConfig) -> None:
+def _check_columns(row: Row, takes_any: bool) -> None:
     for name in row:
         meant = name.strip().lower().replace(" ", "_")
         if meant in ("prompt", "privileged_context") and meant not in row:
             raise InputError(f"`dataset_name` has a column {name!r}. Call it exactly `{meant}`.")
-    if not (config.environment or row.keys() & {"prompt", "list_price", "issues"}):
+    if not (takes_any or row.keys() & {"prompt", "list_price", "issues"}):
         raise InputError(
             f"`dataset_name` needs a `prompt` column, and has {', '.join(map(repr, row))}. In a CSV file, the first "
             "line names the columns, with commas between them."

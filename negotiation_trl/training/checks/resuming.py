@@ -14,6 +14,7 @@ from ...evaluation.settings import differences
 from ...functions import identity_of
 from ...games.catalogs import load_catalog, loaded_with
 from ...games.own_reward import OwnReward
+from ...games.registry import GAMES, find_game
 from ...players.folders import weights_digest
 from ...storage.checkpoints import is_trls, read_seal
 from ...storage.files import as_stored
@@ -110,6 +111,7 @@ def identify_functions(plan: RunPlan, sources: Sources) -> Record:
     """Call before they run, which may change what they hold."""
     reward = OwnReward.of(plan.game_reward)
     given = {each.name: getattr(sources, each.name) for each in fields(sources)} | {
+        "game": None if plan.game in GAMES else find_game(plan.game),
         "game_reward": reward and reward.function,
         "opponent": [each.spec.player for each in plan.pool if each.spec.player],
     }

@@ -10,7 +10,7 @@ from huggingface_hub import ModelCard, ModelCardData
 from transformers import PreTrainedModel
 
 from ...games.grammar import Frame, reply_grammar
-from ...games.registry import make_game
+from ...games.registry import GAMES, make_game
 from ...games.rules import OTHER
 from ...games.setup import GameSetup
 from ...games.splits import Reading, short_hash
@@ -104,7 +104,9 @@ def _use(base: str | None, record: Record, config: Record) -> str:
         f"{kind}. Its chat template and `generation_config.json` hold the settings that it was trained with.",
         _fenced("python", _LOADING),
     ]
-    if prompts:
+    if record.get("game") not in (None, *GAMES):
+        parts += [f"It plays the {role} in `{record['game']}`. That game's own code writes what it is told."]
+    elif prompts:
         game = make_game(record.get("game"), {"role": role, "currency": config.get("currency")})
         in_percent = record.get("offers_in") == "percent"
         spelling = f"{game.spelling.partition(' ')[0]} 100%" if in_percent else game.spelling
