@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, fields, is_dataclass
+from functools import cache
 from inspect import isabstract
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from .game import DEFINED, Game
 from .logs import FLAT_OPTIONS, from_record
 from .multi_issue.game import MultiIssueGame
 from .price.game import PriceGame
+from .prompts import Prompts
 from .rules import DEFAULT, Rules
 from .setup import GameSetup
 from .splits import Scenario
@@ -48,7 +50,12 @@ def find_game(name: object) -> type[Game]:
 def make_game(name: object = None, settings: Mapping[str, Any] | None = None, **more: Any) -> GameSetup:
     """`settings` are named as the flags are, and may hold others too. `more` are fields of the setup."""
     game = _with_settings(find_game(name), settings or {})
-    return GameSetup(game, more.pop("prompts", None) or game.Prompts.load("default"), **more)
+    return GameSetup(game, more.pop("prompts", None) or _default_prompts(game.Prompts), **more)
+
+
+@cache
+def _default_prompts(kind: type[Prompts]) -> Prompts:
+    return kind.load("default")
 
 
 def _with_settings(kind: type[Game], settings: Mapping[str, Any]) -> Game:

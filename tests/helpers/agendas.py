@@ -1,9 +1,6 @@
 """Scenarios of the multi-issue game whose figures can be worked out by hand."""
 
-from functools import cache
-
 from negotiation_trl.games.multi_issue.corpora import campsite
-from negotiation_trl.games.multi_issue.game import IssuePrompts
 from negotiation_trl.games.multi_issue.rows import from_row
 from negotiation_trl.games.registry import make_game
 
@@ -34,11 +31,8 @@ CONTRACT_ROW = {
 CONTRACT = from_row(CONTRACT_ROW)
 
 
-_prompts = cache(IssuePrompts.load)
-
-
-def issue_game(prompts="default", persona="neutral", oracle_feedback=False, **rules):
-    return make_game("multi_issue", rules, prompts=_prompts(prompts), persona=persona, oracle_feedback=oracle_feedback)
+def issue_game(prompts=None, persona="neutral", oracle_feedback=False, **rules):
+    return make_game("multi_issue", rules, prompts=prompts, persona=persona, oracle_feedback=oracle_feedback)
 
 
 def bargain(*actions, agenda=CAMP, **rules):

@@ -7,7 +7,6 @@ import subprocess
 import sys
 from contextlib import redirect_stderr
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 
 import pytest
@@ -15,7 +14,6 @@ import pytest
 from negotiation_trl.cli import main
 from negotiation_trl.games.environment import GameEnvironment
 from negotiation_trl.games.price.catalog.product import Product
-from negotiation_trl.games.price.game import PricePrompts
 from negotiation_trl.games.registry import make_game
 from negotiation_trl.protocols import Conversation, Reply
 from negotiation_trl.rollout.episodes import Episode, play
@@ -30,12 +28,8 @@ def lines(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
 
-_prompts = cache(PricePrompts.load)
-
-
 def price_game(prompts=None, persona="neutral", oracle_feedback=False, **settings):
-    """As a run has it. `settings` are its rules and options, and `prompts` the name of a shipped set."""
-    prompts = _prompts(prompts or "default")
+    """As a run has it. `settings` are its rules and options."""
     return make_game("price", settings, prompts=prompts, persona=persona, oracle_feedback=oracle_feedback)
 
 
