@@ -7,13 +7,12 @@ import pytest
 from losses import train
 from models import byte_tokenizer, log, lora, random_model, weights_of
 from stand_in import completion
-from support import Parrot, lines, play_out
+from support import Parrot, lines, play_out, price_game
 
 from negotiation_trl import NegotiationConfig, NegotiationTrainer, Negotiator, evaluate, load_catalog
 from negotiation_trl.cli import main
 from negotiation_trl.errors import InputError
-from negotiation_trl.games.price.game import PriceGame
-from negotiation_trl.games.rules import SLIPS, Rules
+from negotiation_trl.games.rules import SLIPS
 from negotiation_trl.players.local.chat import ChatFormat
 from negotiation_trl.players.local.guide import vocabulary_of
 from negotiation_trl.players.manner import Manner
@@ -113,7 +112,7 @@ def test_a_server_is_sent_percentages_and_the_grammar(server):
 @pytest.mark.parametrize("role", ["buyer", "seller"])
 @pytest.mark.parametrize("turns", [1, 3])
 def test_the_last_turn_and_no_other_is_announced_to_that_side_alone(role, turns):
-    game = PriceGame(Rules(max_turns=turns))
+    game = price_game(max_turns=turns)
     sides = {each: Parrot(["Action: [REJECT]"]) for each in ("buyer", "seller")}
     play_out(
         *(Manner(announce_last_turn=each == role).seat(side, game, each) for each, side in sides.items()), game=game

@@ -7,12 +7,11 @@ import torch
 import transformers
 from accelerate.commands.config import load_config_from_file
 from models import byte_tokenizer, image_text_checkpoint, local_player, random_model, weights_of
-from support import CASES, LAMP, ROOT, lines, negotiate, play_out
+from support import CASES, LAMP, ROOT, lines, negotiate, play_out, price_game
 
 from negotiation_trl import NegotiationConfig
 from negotiation_trl.errors import InputError
 from negotiation_trl.games.lessons import lesson_from
-from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.players.folders import TINY, read_record
 from negotiation_trl.players.local.loading import load_weights
 from negotiation_trl.run.recipe import parse_recipe
@@ -129,7 +128,7 @@ def test_rl_begins_from_the_warm_start_and_resuming_does_not_repeat_it(recipe, t
 
 
 def test_a_lesson_has_the_ids_of_a_rollout_and_labels_on_the_replies_alone():
-    game, buyer = PriceGame(prompts=read_record("tiny").prompts), local_player(temperature=0)
+    game, buyer = price_game(prompts=read_record("tiny").prompts), local_player(temperature=0)
     episode = play_out(buyer, local_player(temperature=0), [LAMP], game)[0]
     example = encode_lesson(lesson_from(episode.environment.result, "buyer", game), buyer.chat)
     assert [(each.context, each.reply) for each in example] == [(each.context, each.reply) for each in episode.turns]
@@ -139,7 +138,7 @@ def test_invalid_replies_are_not_taught():
     episode = negotiate("[BUY] $50", "[SELL] $1", "[SELL] $90", "[BUY] $99")
     for role, taught in {"buyer": ["Action: [BUY] $50"], "seller": ["Action: [SELL] $90"]}.items():
         assert [
-            each.content for each in lesson_from(episode, role, PriceGame()).messages if each.role == "assistant"
+            each.content for each in lesson_from(episode, role, price_game()).messages if each.role == "assistant"
         ] == taught
 
 

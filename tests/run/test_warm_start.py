@@ -7,11 +7,12 @@ import signal
 import pytest
 import torch
 from models import GradientSpy, byte_tokenizer, count_tokens, gradient_of, random_model, relative_error, weights_of
-from support import LAMP, lines, negotiate
+from support import LAMP, lines, negotiate, price_game
 
 from negotiation_trl import evaluate
 from negotiation_trl.cli import main
-from negotiation_trl.games.price.game import PriceGame
+from negotiation_trl.games.lessons import dialogue, lesson_from
+from negotiation_trl.games.logs import to_record
 from negotiation_trl.players.folders import read_record
 from negotiation_trl.players.local.chat import ChatFormat
 from negotiation_trl.players.local.loading import load_tokenizer, load_weights
@@ -23,9 +24,9 @@ WARM = f"{SMALL} --warm_start_steps 4 --warm_start_batch_size 2 --warm_start_lea
 
 
 def test_an_opening_is_read_once_and_the_gradient_is_that_of_the_replies(tmp_path):
-    game, chat, spy = PriceGame(), ChatFormat(byte_tokenizer()), GradientSpy()
+    game, chat, spy = price_game(), ChatFormat(byte_tokenizer()), GradientSpy()
     episodes = [negotiate(f"[BUY] ${first}", "[SELL] $90", "[BUY] $70") for first in (40, 55, 61)]
-    examples = [encode_lesson(game.lesson_from(each, "buyer"), chat) for each in episodes]
+    examples = [encode_lesson(lesson_from(each, "buyer", game), chat) for each in episodes]
     model, plain = random_model(), random_model()
     read = count_tokens(model)
     settings = {"max_steps": 1, "per_device_train_batch_size": 3, "max_grad_norm": 0, "use_cpu": True}
@@ -120,7 +121,7 @@ def test_lessons_are_in_the_models_own_manner(taught, tmp_path):
     episode = negotiate(
         "Talk: Say $40?\nAction: [BUY] $40", "Talk: No.\nAction: [SELL] $70", "[DEAL] $70", product=LAMP
     )
-    (tmp_path / "log.jsonl").write_text(json.dumps(PriceGame().record(episode)))
+    (tmp_path / "log.jsonl").write_text(json.dumps(to_record(episode)))
     flags = "--model_name_or_path model --opponent scripted --offers_in percent --warm_start_episodes"
     (text,) = taught(f"{flags} log.jsonl", tokenizer)
     assert "Talk: Say 50%?\nAction: [BUY] 50%" in text
@@ -129,7 +130,7 @@ def test_lessons_are_in_the_models_own_manner(taught, tmp_path):
     assert "assistant\nAction: [BUY] 50%" in text
 
     (tmp_path / "money.jsonl").write_text(
-        json.dumps({"messages": [each.as_dict() for each in PriceGame().dialogue(episode)]})
+        json.dumps({"messages": [each.as_dict() for each in dialogue(episode, price_game())]})
     )
     with pytest.raises(SystemExit):
         taught(f"{flags} money.jsonl")

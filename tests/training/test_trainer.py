@@ -19,12 +19,12 @@ from support import Parrot, negotiate, play_out, run_command
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from negotiation_trl.errors import InputError
-from negotiation_trl.games.price.feedback import verdict
+from negotiation_trl.games.logs import verdict
 from negotiation_trl.games.registry import replay
 from negotiation_trl.players.folders import read_record
 from negotiation_trl.players.local.loading import load_tokenizer, load_weights
 from negotiation_trl.protocols import Unavailable
-from negotiation_trl.training.loss.objective import lambda_at
+from negotiation_trl.training.experience import lambda_at
 from negotiation_trl.training.loss.teacher import teacher_turns
 
 
