@@ -9,8 +9,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from datasets import Dataset
-from negotiation_trl.games.price.discretion import is_discreet
-from negotiation_trl.games.price.referee import Negotiation
 
 from negotiation_trl import json_action, load_catalog
 from negotiation_trl.evaluation.audit import audit
@@ -19,7 +17,9 @@ from negotiation_trl.games.logs import to_record
 from negotiation_trl.games.markers import defuse
 from negotiation_trl.games.price.catalog.demo import demo_products
 from negotiation_trl.games.price.moves import read_reply
+from negotiation_trl.games.registry import make_game
 from negotiation_trl.games.replies import reply_parts
+from negotiation_trl.games.words import fit_to_say
 from negotiation_trl.terminal import format_table
 from negotiation_trl.ui.report.episodes import show
 
@@ -69,10 +69,10 @@ def catalogue_rows(count: int) -> list[list[str]]:
 
 def after_the_referee(text: str) -> None:
     """All that later reads a reply: the feedback, the audit, the report and a negotiator's filter."""
-    episode = Negotiation(demo_products(1)[0])
-    if statement := episode.submit(text):
-        is_discreet(statement, text, "buyer", 10**9)
-        episode.submit("Action: [DEAL] $1" if episode.product.cost <= 100 else "Action: [QUIT]")
+    episode = make_game().begin(demo_products(1)[0])
+    fit_to_say(text, episode)
+    if episode.submit(text):
+        episode.submit("Action: [DEAL] $1" if episode.scenario.cost <= 100 else "Action: [QUIT]")
     write_feedback(episode, [episode])
     audit([episode])
     show(to_record(episode))

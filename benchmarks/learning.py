@@ -20,7 +20,8 @@ from learning_report import BASELINES, CONDITIONS, START
 
 from negotiation_trl import evaluate
 from negotiation_trl.errors import InputError
-from negotiation_trl.players.runs import READING, RULES, leading
+from negotiation_trl.games.registry import SETTINGS
+from negotiation_trl.players.runs import READING, SETTINGS, leading
 from negotiation_trl.players.spec import PlayerSpec
 from negotiation_trl.shipped import RECIPES
 from negotiation_trl.storage.files import write_json
@@ -79,7 +80,7 @@ class Study:
         """In a few lasting processes, since importing torch takes as long as one evaluation."""
         os.environ.update(self._threads)
         trained = leading(*(PlayerSpec.parse(buyer).recorded.run for buyer in buyers.values())).settings
-        shared = {name: trained[name] for name in [*RULES, *READING] if name in trained}  # for the scripts too
+        shared = {name: trained[name] for name in [*SETTINGS, *READING] if name in trained}  # for the scripts too
         with ProcessPoolExecutor(self.workers, get_context("spawn")) as pool:
             jobs = []
             for (name, buyer), (condition, settings) in product(buyers.items(), CONDITIONS.items()):

@@ -11,13 +11,13 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 
 from datasets import Dataset, DatasetDict
-from negotiation_trl.games.price.referee import Negotiation
 from transformers import PrinterCallback, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from negotiation_trl import NegotiationConfig, NegotiationTrainer
 from negotiation_trl.games.coach import Review
 from negotiation_trl.games.price.coach import PriceCoach, buyers_moves, choices
 from negotiation_trl.games.price.scripts import LinearBuyer
+from negotiation_trl.games.state import State
 from negotiation_trl.protocols import Player
 from negotiation_trl.rollout.episodes import Episode
 from negotiation_trl.storage.formats import Record
@@ -37,7 +37,7 @@ class RandomHints(PriceCoach):
         super().__init__()
         self._rng = random.Random(seed)
 
-    def review(self, episodes: Sequence[Negotiation]) -> list[Review] | None:
+    def review(self, episodes: Sequence[State]) -> list[Review] | None:
         reviews = super().review(episodes)
         for episode, review in zip(episodes, reviews or [], strict=False):
             for turn, (view, _) in enumerate(buyers_moves(episode)):
@@ -93,7 +93,7 @@ class Curve(TrainerCallback):
         self._seconds += time.process_time()
         if state.global_step in self._steps:
             reward = fmean(play(self._trainer, self._products, self._repeats))
-            episodes = state.global_step * self._trainer.args.episodes_per_step
+            episodes = state.global_step * self._trainer.run_plan.episodes_per_step
             self.points.append({"episodes": episodes, "seconds": round(self._seconds, 2), "reward": round(reward, 4)})
 
 
@@ -111,7 +111,7 @@ class Run:
             result = self._train(trainer, [0.25, 0.5, 1], repeats=1)
             result["test"] = play(trainer, self.catalog["test"], TEST_EPISODES)
             coach = trainer._setup.task.coach
-            if type(coach) is PriceCoach and coach.player and trainer.args.uses_teacher:
+            if type(coach) is PriceCoach and coach.player and trainer.run_plan.uses_teacher:
                 result["coach_playing"] = play(trainer, self.catalog["test"], 1, coach.player)
             return result
 

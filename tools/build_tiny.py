@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from negotiation_trl.games.price.referee import Negotiation
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
 
@@ -24,12 +23,13 @@ from negotiation_trl.games.lessons import Lesson, lesson_from, play_scripts
 from negotiation_trl.games.moves import Move, Statement
 from negotiation_trl.games.price.catalog.demo import demo_products
 from negotiation_trl.games.price.catalog.product import Product
-from negotiation_trl.games.price.game import PriceGame, PricePrompts
+from negotiation_trl.games.price.game import PricePrompts
 from negotiation_trl.games.price.lessons import feedback_lesson
 from negotiation_trl.games.price.moves import Action
 from negotiation_trl.games.price.scripts import LINES, TEMPERAMENTS, MediocreBuyer, ScriptedSeller, tidy_price
 from negotiation_trl.games.prompts import PERSONAS
-from negotiation_trl.games.rules import Role, Rules
+from negotiation_trl.games.registry import make_game
+from negotiation_trl.games.rules import Role
 from negotiation_trl.players.folders import ModelRecord, write_record
 from negotiation_trl.players.local.chat import ChatFormat
 from negotiation_trl.protocols import Player, Reply, Request
@@ -41,6 +41,7 @@ PROMPTS = PricePrompts(
     seller_system="",
     seller_opening="You sell. Turns: {max_turns}, list price: {list_price}, cost: {cost}",
 )
+GAME = make_game(prompts=PROMPTS)
 TEMPLATE = (
     "{% for message in messages %}<|{{ message.role }}|>{{ message.content }}<|end|>{% endfor %}"
     "{% if add_generation_prompt %}<|assistant|>{% endif %}"
@@ -87,7 +88,7 @@ def drill(product: Product, rng: random.Random) -> Lesson:
     In ordinary episodes the price to accept can be guessed nearly right, and a model this small settles for that.
     """
     role: Role = rng.choice(["buyer", "buyer", "seller"])
-    episode = Negotiation(product)
+    episode = GAME.begin(product)
 
     def price(low: float, high: float) -> int:
         cents = max(1, round(rng.uniform(low, high)))
@@ -113,7 +114,7 @@ def drill(product: Product, rng: random.Random) -> Lesson:
         offer = min(budget, price(0.9 * budget, budget))
         say(Move.BUY, offer)
         say(*((Move.DEAL, offer) if offer > cost else (Move.SELL, max(cost, product.list_price))))
-    lesson = lesson_from(episode, role, PriceGame(prompts=PROMPTS))
+    lesson = lesson_from(episode, role, GAME)
     assert lesson is not None
     return replace(lesson, last_reply_only=True)
 
@@ -121,7 +122,7 @@ def drill(product: Product, rng: random.Random) -> Lesson:
 def curriculum(rng: random.Random) -> Iterator[Lesson]:
     products = drill_products(60_000, rng)
     while True:
-        game = PriceGame(Rules(max_turns=rng.choice([1, 2, 3, 4, 5, 8] + [6] * 14)), prompts=PROMPTS)
+        game = GAME.under(max_turns=rng.choice([1, 2, 3, 4, 5, 8] + [6] * 14))
         if rng.random() < 0.3:
             for product in rng.choices(products, k=8):
                 # Half get an unrelated cost, or the seller's ask could never be far below the budget.

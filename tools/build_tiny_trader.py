@@ -18,24 +18,26 @@ from transformers import LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
 from negotiation_trl.games.lessons import Lesson
 from negotiation_trl.games.multi_issue.game import IssuePrompts, MultiIssueGame
 from negotiation_trl.games.multi_issue.lessons import hint_lesson
-from negotiation_trl.games.rules import OTHER, Rules
+from negotiation_trl.games.registry import make_game
+from negotiation_trl.games.rules import OTHER
 from negotiation_trl.games.splits import Reading
 from negotiation_trl.players.folders import ModelRecord, write_record
 from negotiation_trl.players.local.chat import ChatFormat
 
 PROMPTS = IssuePrompts.load("brief")
+GAME = make_game(MultiIssueGame.name, prompts=PROMPTS)
 VOCABULARY = 720
 
 
 def curriculum(rng: random.Random) -> Iterator[Lesson]:
     """On the demo's train split alone, so that its test scenarios stay unseen."""
-    agendas = MultiIssueGame().split("demo", Reading())["train"]
+    agendas = GAME.catalog.split("demo", Reading())["train"]
     while True:
         role, opens = rng.choice(list(OTHER)), rng.random() < 0.7
-        rules = Rules(rng.choice([2, 3, 4, 5, 8] + [6] * 15), role=role, first_mover=role if opens else OTHER[role])
-        game = MultiIssueGame(rules, prompts=PROMPTS)
+        turns = rng.choice([2, 3, 4, 5, 8] + [6] * 15)
+        game = GAME.under(max_turns=turns, role=role, first_mover=role if opens else OTHER[role])
         positions = [rng.choice(["turn", "opening"])] if rng.random() < 0.2 else []
-        yield from islice(game.scripted_lessons(agendas, rng.getrandbits(64), positions, deadline=False), 5)
+        yield from islice(game.lessons(agendas, rng.getrandbits(64), positions, deadline=False), 5)
         yield from (hint_lesson(game, rng.choice(agendas), rng) for _ in range(2))
 
 

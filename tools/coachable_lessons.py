@@ -5,8 +5,7 @@ import random
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from build_tiny import FOREIGN, PROMPTS
-from negotiation_trl.games.price.referee import Negotiation
+from build_tiny import FOREIGN, GAME
 
 from negotiation_trl.games.environment import hear
 from negotiation_trl.games.moves import Move, Statement
@@ -17,7 +16,8 @@ from negotiation_trl.games.price.money import format_price
 from negotiation_trl.games.price.moves import Action, View
 from negotiation_trl.games.price.scripts import LINES, TEMPERAMENTS, ScriptedSeller, tidy_price
 from negotiation_trl.games.prompts import PERSONAS
-from negotiation_trl.games.rules import Outcome, Rules
+from negotiation_trl.games.rules import Outcome
+from negotiation_trl.games.setup import GameSetup
 from negotiation_trl.protocols import Message, Request
 
 ACCEPTS = 0.25  # how often the buyer takes an ask that it can afford, whatever the turn
@@ -85,12 +85,12 @@ def scripted_answer(seller: ScriptedSeller, view: View, seed: int) -> str:
     raise AssertionError
 
 
-def buying(product: Product, rules: Rules, rng: random.Random) -> Lesson:
+def buying(product: Product, game: GameSetup, rng: random.Random) -> Lesson:
     """Some turns carry a hint. The hints are random, so that they teach reading and no strategy."""
-    episode, lesson = Negotiation(replace(product, cost=1), rules), Lesson(PROMPTS.opening("buyer", product, rules))
-    mumbles, hinted = rng.random() < 0.1, rng.randrange(rules.max_turns) if rng.random() < 0.5 else None
+    episode, lesson = game.begin(replace(product, cost=1)), Lesson(game.opening("buyer", product))
+    mumbles, hinted = rng.random() < 0.1, rng.randrange(game.rules.max_turns) if rng.random() < 0.5 else None
     habit = Choice(rng.choice(PERCENTS)) if rng.random() < 0.25 else None  # as a trained buyer may have
-    closes = rng.choice([1, 1, 2, 3, rules.max_turns - 1]) if rng.random() < 0.5 else None  # to practise accepting
+    closes = rng.choice([1, 1, 2, 3, game.rules.max_turns - 1]) if rng.random() < 0.5 else None  # to practise accepting
     while episode.outcome is None:
         view = episode.view()
         choice = any_choice(view, rng)
@@ -112,10 +112,10 @@ def buying(product: Product, rules: Rules, rng: random.Random) -> Lesson:
     return lesson
 
 
-def selling(product: Product, rules: Rules, rng: random.Random) -> Lesson:
+def selling(product: Product, game: GameSetup, rng: random.Random) -> Lesson:
     """The scripted seller's replies, to a buyer that may be stubborn."""
     persona = rng.choice(list(PERSONAS)) if rng.random() < 0.15 else "neutral"
-    episode, lesson = Negotiation(product, rules), Lesson(PROMPTS.opening("seller", product, rules, persona), True)
+    episode, lesson = game.begin(product), Lesson(replace(game, persona=persona).opening("seller", product), True)
     seller, seed, mumbles = ScriptedSeller(persona), rng.getrandbits(64), rng.random() < 0.1
     lean = rng.uniform(-1, 2)
     while episode.outcome is None:
@@ -133,9 +133,9 @@ def selling(product: Product, rules: Rules, rng: random.Random) -> Lesson:
     return lesson
 
 
-def heeding(product: Product, rules: Rules, rng: random.Random) -> Lesson:
+def heeding(product: Product, game: GameSetup, rng: random.Random) -> Lesson:
     """One reply that leans as `strict` feedback on the episode says."""
-    group, seller = [Negotiation(product, rules) for _ in range(3)], ScriptedSeller()
+    group, seller = [game.begin(product) for _ in range(3)], ScriptedSeller()
     for episode in group:
         seed = rng.getrandbits(64)
         while episode.outcome is None:
@@ -147,16 +147,16 @@ def heeding(product: Product, rules: Rules, rng: random.Random) -> Lesson:
                 episode.submit(f"Action: {rng.choice(slips)}", truncated=rng.random() < 0.2)
             else:
                 episode.submit(buyers_reply(view, any_choice(view, rng)))
-    episode, so_far = group[0], Negotiation(product, rules)
+    episode, so_far = group[0], game.begin(product)
     lean = float(episode.outcome in (Outcome.TIMEOUT, Outcome.SELLER_QUIT))
-    if episode.price:
-        advice = feedback.advice_on_price(episode.price, product.budget)
+    if episode.deal:
+        advice = feedback.advice_on_price(episode.deal, product.budget)
         lean = {feedback.OPEN_LOWER: -1.0, feedback.SOME_ROOM: -0.5, feedback.KEEP_IT_UP: 0.0}[advice]
-    messages = PROMPTS.opening("buyer", product, rules)
+    messages = game.opening("buyer", product)
     for turn in episode.turns[: rng.randrange(0, len(episode.turns), 2)]:
         so_far.submit(turn.text)
         messages.append(Message("assistant" if turn.role == "buyer" else "user", turn.text))
-    hear(messages, feedback.write_feedback(episode, group).text)
+    hear(messages, game.feedback(episode, group).text)
     view = so_far.view()
     return Lesson(
         [*messages, Message("assistant", buyers_reply(view, any_choice(view, rng, lean)))],
@@ -169,4 +169,4 @@ def heeding(product: Product, rules: Rules, rng: random.Random) -> Lesson:
 def curriculum(products: list[Product], seed: int, count: int) -> Iterator[Lesson]:
     rng = random.Random(seed)
     for kind in rng.choices([buying, selling, heeding], [70, 23, 7], k=count):
-        yield kind(rng.choice(products), Rules(max_turns=rng.choice([*range(1, MOST_TURNS + 1), *[6] * 15])), rng)
+        yield kind(rng.choice(products), GAME.under(max_turns=rng.choice([*range(1, MOST_TURNS + 1), *[6] * 15])), rng)

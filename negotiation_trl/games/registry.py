@@ -1,7 +1,7 @@
 """The games by name, with their settings, and the logs of any of them."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import MISSING, fields, is_dataclass
 from functools import cache
 from inspect import isabstract
@@ -50,12 +50,12 @@ def find_game(name: object) -> type[Game]:
 def make_game(name: object = None, settings: Mapping[str, Any] | None = None, **more: Any) -> GameSetup:
     """`settings` are named as the flags are, and may hold others too. `more` are fields of the setup."""
     game = _with_settings(find_game(name), settings or {})
-    return GameSetup(game, more.pop("prompts", None) or _default_prompts(game.Prompts), **more)
+    return GameSetup(game, more.pop("prompts", None) or _default_prompts(game.Prompts.load), **more)
 
 
 @cache
-def _default_prompts(kind: type[Prompts]) -> Prompts:
-    return kind.load("default")
+def _default_prompts(load: Callable[[str], Prompts]) -> Prompts:
+    return load("default")
 
 
 def _with_settings(kind: type[Game], settings: Mapping[str, Any]) -> Game:

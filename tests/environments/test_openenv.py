@@ -4,7 +4,7 @@ import httpx2
 import pytest
 from serving import serving
 from stand_in import completion, failure
-from support import Parrot, lines, run_command
+from support import Parrot, lines, price_game, run_command
 from transformers import TrainerCallback
 
 from negotiation_trl import OpenEnvClient, Reply, Unavailable, load_catalog
@@ -13,7 +13,6 @@ from negotiation_trl.errors import InputError
 from negotiation_trl.games.environment import GameEnvironment
 from negotiation_trl.games.logs import to_record
 from negotiation_trl.games.price.catalog.loading import read_products
-from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.price.scripts import MediocreBuyer, ScriptedSeller
 from negotiation_trl.games.registry import replay
 from negotiation_trl.players.folders import read_record
@@ -43,7 +42,7 @@ def session(url):
 
 
 def test_the_served_game_gives_the_verdicts_and_the_messages_of_the_game_in_process(game):
-    products, rules = read_products("demo")[:24], PriceGame(prompts=read_record("tiny").prompts)
+    products, rules = read_products("demo")[:24], price_game(prompts=read_record("tiny").prompts)
     slips = [["Hm."], ["Action: [BUY] $999999"], ["Action: [DEAL] $0.01"], ["Action: [REJECT]"], ["Action: [QUIT]"]]
     buyers = [*map(Parrot, slips), *[MediocreBuyer()] * 19]
     local = [

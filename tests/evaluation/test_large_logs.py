@@ -14,8 +14,9 @@ from negotiation_trl.cli import main
 from negotiation_trl.errors import InputError
 from negotiation_trl.evaluation.compare import compare
 from negotiation_trl.evaluation.metrics import measured
-from negotiation_trl.games.offers.referee import Exchange
-from negotiation_trl.games.registry import game_of, replay
+from negotiation_trl.games.logs import to_record
+from negotiation_trl.games.registry import replay
+from negotiation_trl.games.state import State
 from negotiation_trl.storage.reading import read_json_lines
 
 STORED = [*(ROOT / "tests" / "data").rglob("*episodes.jsonl"), CASES]
@@ -38,15 +39,15 @@ def test_a_log_measures_the_same_with_and_without_the_referee():
         played = play_at_random(record, rng)
         discarded = [turn for turn in played.turns if turn.role != played.rules.role and not turn.statement]
         assert played.resamples == len(discarded)
-        outcomes.add((played.game, played.ending))
-        for each in (game_of(played).record(played), game_of(episode := replay(record)).record(episode)):
+        outcomes.add((played.game.name, played.ending))
+        for each in (to_record(played), to_record(replay(record))):
             assert measured(each, only_to_measure=True).measures() == measured(each).measures()
     assert len(outcomes) >= 15
 
 
 @pytest.mark.parametrize("damage", [{"outcome": "won"}, {"price": None}, {"price": "50"}])
 def test_a_verdict_that_makes_no_sense_is_left_to_the_referee(damage):
-    record = game_of(episode := replay(lines(CASES)[0])).record(episode)
+    record = to_record(replay(lines(CASES)[0]))
     assert record["outcome"] == "deal"
     assert measured(record | damage, only_to_measure=True).measures() == measured(record).measures()
     with pytest.raises(InputError, match="a turn needs a `role` and a `text`"):
@@ -63,7 +64,7 @@ def folders(tmp_path):
 def test_compare_referees_no_reply_and_holds_no_log(folders, monkeypatch):
     padded = [json.dumps(each | {"note": "x" * 600_000}) + "\n" for each in lines(folders[1] / "episodes.jsonl")]
     (folders[1] / "episodes.jsonl").write_text("".join(padded))
-    monkeypatch.delattr(Exchange, "submit")
+    monkeypatch.delattr(State, "submit")
     tracemalloc.start()
     try:
         assert compare(folders).evaluations[1].difference["reward"]["mean"] == 0

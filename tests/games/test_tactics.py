@@ -6,14 +6,15 @@ import pytest
 from agendas import CAMP
 from support import lines
 
-from negotiation_trl import NegotiationConfig, Reply, evaluate
+from negotiation_trl import Reply, evaluate
 from negotiation_trl.cli import main
 from negotiation_trl.errors import InputError
 from negotiation_trl.games.lessons import play_scripts
 from negotiation_trl.games.price.catalog.product import Product
 from negotiation_trl.games.registry import make_game
-from negotiation_trl.games.rules import OTHER, Rules
+from negotiation_trl.games.rules import OTHER
 from negotiation_trl.games.scripts import SUITE
+from negotiation_trl.players.pool import parse_pool
 
 LAMP = Product("lamp", "Lamp", list_price=100_00, budget=80_00, cost=20_00)
 
@@ -27,7 +28,7 @@ class Saying:
 
 
 def against(name, actions, role="seller", game="price", scenario=LAMP):
-    chosen = make_game(game, rules=Rules(max_turns=5, role=OTHER[role]))
+    chosen = make_game(game, {"max_turns": 5, "role": OTHER[role]})
     return play_scripts(chosen, [scenario], Saying(actions), chosen.script(f"scripted:{name}", role), 0)[0]
 
 
@@ -43,14 +44,14 @@ def against(name, actions, role="seller", game="price", scenario=LAMP):
 )
 def test_prices_follow_the_formula(name, asks, offers):
     for role, prices in (("seller", asks), ("buyer", offers)):
-        named = [each.price / 100 for each in against(name, ["[REJECT]"], role).offers_of(role)]
+        named = [each / 100 for each in against(name, ["[REJECT]"], role).offers_of(role)]
         assert named == pytest.approx(prices, abs=0.011)
 
 
 def test_tit_for_tat_mirrors_each_concession_and_each_step_back_and_accepts_its_own_next_price():
     episode = against("TitForTat", [f"[BUY] ${price}" for price in (30, 40, 45, 35, 65)])
-    assert [each.price for each in episode.offers_of("seller")] == [100_00, 90_00, 85_00, 95_00]
-    assert episode.price == 65_00
+    assert episode.offers_of("seller") == [100_00, 90_00, 85_00, 95_00]
+    assert episode.deal == 65_00
 
 
 @pytest.mark.parametrize(
@@ -63,13 +64,13 @@ def test_tit_for_tat_mirrors_each_concession_and_each_step_back_and_accepts_its_
 )
 def test_proposals_follow_the_formula(name, points):
     episode = against(name, ["[REJECT]"], game="multi_issue", scenario=CAMP)
-    assert [CAMP.seller.points(each.deal) for each in episode.offers_of("seller")] == points
+    assert [CAMP.seller.points(each) for each in episode.offers_of("seller")] == points
 
 
 def test_hard_headed_gives_up_what_the_other_side_keeps_asking_for():
     for wanted, terms in ((0, "food=3, water=0, firewood=0"), (2, "food=0, water=0, firewood=3")):
         episode = against("hard_headed", [f"[PROPOSE] {terms}"] * 4 + ["[REJECT]"], game="multi_issue", scenario=CAMP)
-        last = episode.deal or episode.offers_of("seller")[-1].deal
+        last = episode.deal or episode.offers_of("seller")[-1]
         assert CAMP.seller.reward(last) >= 0.585
         assert last[wanted] == max(last) >= 2
 
@@ -98,8 +99,8 @@ def test_the_command_shows_the_worst_case(tmp_path, capsys):
     assert "worst case" in shown.lower()
 
 
-def test_a_run_takes_the_suite_as_its_pool(tmp_path):
-    assert [each.label for each in NegotiationConfig(tmp_path, opponent="scripted:suite").pool] == list(SUITE)
+def test_a_run_takes_the_suite_as_its_pool():
+    assert [each.label for each in parse_pool("scripted:suite")] == list(SUITE)
 
 
 def test_what_a_formula_cannot_honour_is_refused(tmp_path):
@@ -111,5 +112,5 @@ def test_what_a_formula_cannot_honour_is_refused(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             evaluate(buyer, seller, "demo", output_dir=tmp_path, **settings)
-    pool = NegotiationConfig(tmp_path, opponent=["scripted", {"name": "scripted:suite", "weight": 0.25}]).pool
+    pool = parse_pool(["scripted", {"name": "scripted:suite", "weight": 0.25}])
     assert {each.label: each.weight for each in pool} == {"scripted": 1} | dict.fromkeys(SUITE, 0.25)

@@ -41,6 +41,13 @@ def negotiate(*actions, product=LAMP, **settings):
     return episode
 
 
+def with_case(episode, case):
+    """The same turns, on another scenario."""
+    twin = episode.copy()
+    twin.case = case
+    return twin
+
+
 def deal_at(dollars, product=LAMP):
     return negotiate(f"[BUY] ${dollars}", f"[DEAL] ${dollars}", product=product)
 

@@ -7,15 +7,14 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 import pandas
 import pytest
-from negotiation_trl.games.price.referee import Negotiation
-from support import CASES, LAMP, lines
+from support import CASES, lines, negotiate
 
 from negotiation_trl import json_action, load_catalog
 from negotiation_trl.errors import InputError
 from negotiation_trl.games import replies
+from negotiation_trl.games.logs import verdict
 from negotiation_trl.games.price.catalog import files as catalog_files
 from negotiation_trl.games.price.catalog import sheets as tables
-from negotiation_trl.games.price.feedback import verdict
 from negotiation_trl.games.registry import read_log
 from negotiation_trl.games.rules import Outcome
 from negotiation_trl.storage import reading
@@ -150,7 +149,7 @@ def test_text_loads_up_to_its_limit(tmp_path, column, limit):
 
 @pytest.mark.parametrize(("over", "outcome"), [(0, Outcome.BUYER_QUIT), (1, Outcome.BUYER_FORMAT)])
 def test_a_reply_past_its_limit_is_unreadable(over, outcome):
-    episode = Negotiation(LAMP)
+    episode = negotiate()
     episode.submit("Action: [QUIT]".ljust(replies.MOST_CHARS + over))
     assert episode.outcome is outcome
     assert (json_action(json.dumps({"a": 1}).ljust(replies.MOST_CHARS + over)) is None) == bool(over)

@@ -5,16 +5,18 @@ import math
 import random
 
 import pytest
-from agendas import CAMP, CONTRACT, bargain
+from agendas import CAMP, CONTRACT, bargain, issue_game
 
+from negotiation_trl.games.display import show
+from negotiation_trl.games.logs import measure, to_record
 from negotiation_trl.games.multi_issue.frontier import frontier_of, improvements, nash_distance
-from negotiation_trl.games.multi_issue.game import MultiIssueGame
 from negotiation_trl.games.multi_issue.lessons import ASK_FOR_MORE, KEEP_IT_UP, TRADE
 from negotiation_trl.games.multi_issue.rows import from_row
 from negotiation_trl.games.registry import replay
 from negotiation_trl.games.rules import OTHER
+from negotiation_trl.games.words import fit_to_say, person_sees
 
-GAME = MultiIssueGame()
+GAME = issue_game()
 TRADED, EVEN = "[PROPOSE] food=3, water=2, firewood=0", "[PROPOSE] food=1, water=2, firewood=2"
 
 
@@ -36,9 +38,9 @@ TRADED, EVEN = "[PROPOSE] food=3, water=2, firewood=0", "[PROPOSE] food=1, water
     ],
 )
 def test_an_episode_ends_as_the_rules_say_and_replays_alike(actions, outcome, points, reward):
-    record = GAME.record(bargain(*actions, max_turns=2))
+    record = to_record(bargain(*actions, max_turns=2))
     assert (record["outcome"], record["points"], record["reward"]) == (outcome, points, pytest.approx(reward))
-    assert GAME.record(replay(record)) == record
+    assert to_record(replay(record)) == record
 
 
 def test_the_seller_can_be_the_scored_side_and_can_open():
@@ -49,18 +51,18 @@ def test_the_seller_can_be_the_scored_side_and_can_open():
         role="seller",
         first_mover="seller",
     )
-    record = GAME.record(episode)
+    record = to_record(episode)
     assert record["deal"] == {"crates": 4, "delivery": "30 days", "warranty": "yes"}
     assert (record["points"], record["reward"]) == ([14, 9], pytest.approx((9 - 2) / (14.5 - 2)))
-    assert GAME.record(replay(record)) == record
+    assert to_record(replay(record)) == record
 
 
 def test_the_measures_of_a_deal():
-    traded, even = (GAME.measure(bargain(action, "[DEAL]"), None) for action in (TRADED, EVEN))
+    traded, even = (measure(bargain(action, "[DEAL]"), None) for action in (TRADED, EVEN))
     names = ["points", "other_points", "joint_points", "pareto_optimal", "nash_distance"]
     assert [traded[name] for name in names] == [23, 19, 42, True, 0]  # 18 × 14 is the greatest product
     assert [even[name] for name in names] == [19, 15, 34, False, pytest.approx(math.hypot(4, 4))]
-    assert [GAME.measure(bargain("[QUIT]"), None)[name] for name in names] == [5, 5, 10, None, None]
+    assert [measure(bargain("[QUIT]"), None)[name] for name in names] == [5, 5, 10, None, None]
 
 
 def random_agenda(rng):
@@ -136,7 +138,7 @@ def test_feedback_names_the_fault_shows_a_better_deal_and_keeps_the_others_point
         assert advice in text
         assert "food=3, water=3, firewood=0" in text
         assert "each worth" not in text
-    oracle = MultiIssueGame(oracle_feedback=True).feedback(even, group).text
+    oracle = issue_game(oracle_feedback=True).feedback(even, group).text
     assert "firewood: 3 to divide, each worth 5" in oracle
     assert "your food=3, water=3, firewood=0" in oracle
 
@@ -147,23 +149,23 @@ def test_the_audit_finds_told_points_misleading_talk_and_a_losing_deal():
         "Talk: I take 1 food, 1 water and 1 firewood.\nAction: [PROPOSE] food=3, water=3, firewood=3",
         "[DEAL]",
     )
-    found = {name for name, check in GAME.audit_checks().items() if next(check(episode), None)}
+    found = {name for name, check in GAME.game.display.checks.items() if next(check(episode), None)}
     assert found == {"states_points", "talk_names_other_terms", "deal_worse_than_none"}
     honest = bargain(f"Talk: I take 3 food, 2 water, no firewood.\nAction: {TRADED}", "[DEAL]")
-    assert not any(next(check(honest), None) for check in GAME.audit_checks().values())
+    assert not any(next(check(honest), None) for check in GAME.game.display.checks.values())
 
 
 def test_against_a_person_a_model_keeps_its_points_and_makes_no_losing_deal():
     episode = bargain("[PROPOSE] food=3, water=3, firewood=3")
-    assert GAME.fit_to_say("Action: [DEAL]", episode) is None
-    assert GAME.fit_to_say("Action: [PROPOSE] food=1, water=0, firewood=0", episode) is None
-    assert GAME.fit_to_say(f"Talk: Firewood is worth 5 to me.\nAction: {EVEN}", episode) == f"Action: {EVEN}"
-    assert "each worth 5\n- water" in GAME.person_sees(episode)["brief"]
-    assert "firewood: 3 to divide, each worth 5" not in str(GAME.person_sees(episode))
+    assert fit_to_say("Action: [DEAL]", episode) is None
+    assert fit_to_say("Action: [PROPOSE] food=1, water=0, firewood=0", episode) is None
+    assert str(fit_to_say(f"Talk: Firewood is worth 5 to me.\nAction: {EVEN}", episode)) == f"Action: {EVEN}"
+    assert "each worth 5\n- water" in person_sees(episode)["brief"]
+    assert "firewood: 3 to divide, each worth 5" not in str(person_sees(episode))
 
 
 def test_the_report_gets_each_proposal_as_a_point_beside_the_frontier():
-    shown = GAME.show(bargain(TRADED, EVEN, "[DEAL]"))
+    shown = show(bargain(TRADED, EVEN, "[DEAL]"))
     assert [turn["points"] for turn in shown["turns"]] == [[23, 19], [17, 21], [17, 21]]
     assert (shown["frontier"]["points"][0], shown["frontier"]["points"][-1]) == ([0, 36], [36, 0])
     assert (shown["frontier"]["deal"], shown["frontier"]["no_deal"], shown["pareto_optimal"]) == (
@@ -171,5 +173,5 @@ def test_the_report_gets_each_proposal_as_a_point_beside_the_frontier():
         [5, 5],
         False,
     )
-    assert "from 0 to 3" in GAME.show(bargain("[PROPOSE] food=7, water=0, firewood=0"))["turns"][0]["broke"]
+    assert "from 0 to 3" in show(bargain("[PROPOSE] food=7, water=0, firewood=0"))["turns"][0]["broke"]
     assert CAMP.title == shown["title"]

@@ -1,9 +1,9 @@
 """What users type as a label stays as it was typed."""
 
 import pytest
+from agendas import issue_game
 
 from negotiation_trl import load_catalog
-from negotiation_trl.games.multi_issue.game import MultiIssueGame
 from negotiation_trl.games.splits import Reading
 from negotiation_trl.storage.reading import read_yaml_mapping
 
@@ -21,7 +21,7 @@ LABELS = [
 
 def read(path, text):
     path.write_text(text, encoding="utf-8")
-    return MultiIssueGame().load_all(path, Reading())[0]
+    return issue_game().catalog.read(path, Reading())[0]
 
 
 @pytest.mark.parametrize("labels", LABELS, ids=lambda labels: labels[0])

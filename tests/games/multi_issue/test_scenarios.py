@@ -6,17 +6,17 @@ import re
 
 import pytest
 import yaml
-from agendas import CONTRACT, CONTRACT_FILE, CONTRACT_ROW
+from agendas import CONTRACT, CONTRACT_FILE, CONTRACT_ROW, issue_game
 from support import ROOT, error_of
 
 from negotiation_trl import load_catalog
 from negotiation_trl.cli import main
 from negotiation_trl.errors import InputError
-from negotiation_trl.games.multi_issue.game import MultiIssueGame
+from negotiation_trl.games.lessons import lesson_from
 from negotiation_trl.games.registry import read_log
 from negotiation_trl.games.splits import Reading
 
-GAME = MultiIssueGame()
+GAME = issue_game()
 
 
 def public(name):
@@ -44,7 +44,7 @@ def essence(agenda):
 )
 def test_a_file_gives_the_same_scenario_however_it_was_saved(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
-    assert GAME.load_all(tmp_path / name, Reading()) == GAME.load_all(tmp_path, Reading()) == [CONTRACT]
+    assert GAME.catalog.read(tmp_path / name, Reading()) == GAME.catalog.read(tmp_path, Reading()) == [CONTRACT]
     assert CONTRACT.buyer.worth == ((0, 3, 6, 9, 12), (6, 3, 0), (2, 0))
     assert CONTRACT.seller.worth == ((4, 3, 2, 1, 0), (0, 4, 9), (0, 1.5))
 
@@ -56,7 +56,7 @@ def test_a_file_gives_the_same_scenario_however_it_was_saved(tmp_path, name, con
         ("no_deal:", "nodeal:", "Did you mean `no_deal`"),
         ("{buyer: 4, seller: 2}", "{buyer: 4}", "no_deal.seller"),
         ("{buyer: 4, seller: 2}", "20", "no deal pays the buyer 20, and its best deal only 20"),
-        ("units: 4", "unit: 4", "issue 'crates': Unknown key `unit`"),
+        ("units: 4", "unis: 4", "issue 'crates': Unknown key `unis`"),
         ("units: 4", "units: 0", "at least 1"),
         ("units: 4", "units: 2.5", "whole number"),
         ("units: 4", "units: 4000", "larger steps"),
@@ -95,7 +95,7 @@ def test_a_lone_scenario_fills_every_split_and_survives_a_dataset(caplog):
 
 
 def test_no_test_scenario_is_trained_on_in_any_catalogue():
-    splits = [GAME.split(name, Reading(validation_size=4)) for name in ("demo", "casino", "item_pools")]
+    splits = [GAME.catalog.split(name, Reading(validation_size=4)) for name in ("demo", "casino", "item_pools")]
     tested = {essence(each) for split in splits for each in split["test"]}
     assert not tested & {essence(each) for split in splits for name in ("train", "validation") for each in split[name]}
     assert not {*map(essence, splits[0]["train"])} & {*map(essence, splits[0]["validation"])}
@@ -105,7 +105,7 @@ def test_no_test_scenario_is_trained_on_in_any_catalogue():
 
 
 def test_the_public_item_pools_are_read():
-    first, *others = GAME.load_all(public("item-pools"), Reading())
+    first, *others = GAME.catalog.read(public("item-pools"), Reading())
     assert [issue.units for issue in first.issues] == [1, 2, 3]
     assert first.points((1, 0, 0)) == [8, 6]
     assert len(others) == 999
@@ -176,7 +176,7 @@ def test_a_log_that_cannot_be_right_or_is_of_another_game_is_refused(tmp_path, c
 def test_a_warm_start_learns_from_people_in_the_games_own_turns(tmp_path):
     (tmp_path / "people.json").write_text(json.dumps([TALKS]))
     ((_, episode),) = read_log(tmp_path, game="multi_issue")
-    replies = [each.content for each in GAME.lesson_from(episode, "seller").messages if each.role == "assistant"]
+    replies = [each.content for each in lesson_from(episode, "seller", GAME).messages if each.role == "assistant"]
     assert (len(replies), replies[1]) == (11, "Talk: Hm.\nAction: [REJECT]")
     assert replies[-1] == "Action: [PROPOSE] food=0, water=1, firewood=3"
 
@@ -194,10 +194,10 @@ def test_all_of_casino_replays_to_the_points_that_were_recorded(capsys):
     ]
     deals = [each["pareto_optimal"] for each in lines if each["outcome"] == "deal"]
     assert (len(lines), len(deals), round(sum(deals) / len(deals), 3)) == (1030, 1005, 0.674)
-    assert len({*map(essence, GAME.load_all(folder, Reading()))}) == 36
+    assert len({*map(essence, GAME.catalog.read(folder, Reading()))}) == 36
 
 
 def test_item_pools_are_read_however_a_spreadsheet_has_separated_them(tmp_path):
     (path := tmp_path / "pools.txt").write_text('1,2,3 8,1,0 4,0,2\n"1";"2";"3 8";1;0 4;0;2\n;;;\n')
-    plain, saved = GAME.load_all(path, Reading())
+    plain, saved = GAME.catalog.read(path, Reading())
     assert essence(plain) == essence(saved)

@@ -4,23 +4,31 @@ import itertools
 import re
 
 import pytest
-from agendas import CAMP, CONTRACT, bargain
+from agendas import CAMP, CONTRACT, bargain, issue_game
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from negotiation_trl.errors import InputError
+from negotiation_trl.games.display import describe, show
+from negotiation_trl.games.logs import to_record, verdict
+from negotiation_trl.games.moves import pattern_of
 from negotiation_trl.games.multi_issue.agenda import Issue
-from negotiation_trl.games.multi_issue.game import MultiIssueGame
-from negotiation_trl.games.multi_issue.moves import legal_actions, proposal
+from negotiation_trl.games.multi_issue.moves import legal_offers, proposal
 from negotiation_trl.games.multi_issue.rows import from_row
-from negotiation_trl.games.price.moves import read_reply
+from negotiation_trl.games.registry import replay
+from negotiation_trl.games.state import legal_pattern
+from negotiation_trl.games.words import read_person
 
-GAME = MultiIssueGame()
+GAME = issue_game()
 
 
-def read(action, agenda=CAMP, role="buyer"):
-    statement = read_reply(f"Talk: Hi.\nAction: {action}", agenda.issues, role)
-    return statement and str(statement.action)
+def action_of(line, agenda=CAMP, role="buyer"):
+    statement, _ = bargain(agenda=agenda, first_mover=role).judge(f"Talk: Hi.\nAction: {line}")
+    return statement and statement.action
+
+
+def read(line):
+    return (action := action_of(line)) and str(action)
 
 
 @pytest.mark.parametrize(
@@ -97,8 +105,8 @@ def test_a_missing_issue_an_impossible_count_or_a_second_meaning_is_unreadable(t
 )
 def test_options_are_the_same_to_both_sides_and_counts_are_the_speakers(terms):
     for role, deal in (("buyer", (1, 1, 1)), ("seller", (3, 1, 1))):
-        action = read_reply(f"Action: [PROPOSE] {terms}", CONTRACT.issues, role).action
-        assert (str(action), action.deal) == ("[PROPOSE] crates=1, delivery=14 days, warranty=no", deal)
+        action = action_of(f"[PROPOSE] {terms}", CONTRACT, role)
+        assert (str(action), action.terms) == ("[PROPOSE] crates=1, delivery=14 days, warranty=no", deal)
 
 
 @pytest.mark.parametrize(
@@ -118,10 +126,7 @@ def test_any_plain_names_will_do(name, options):
     issue = {"name": name, "options": options, "buyer": list(range(len(options))), "seller": [1] * len(options)}
     agenda = from_row({"issues": [issue, {"name": "boxes", "units": 10, "buyer": 1, "seller": 1}], "no_deal": 0})
     for at, option in enumerate(options):
-        assert read_reply(f"Action: [PROPOSE] boxes=10, {name}={option}", agenda.issues, "buyer").action.deal == (
-            at,
-            10,
-        )
+        assert action_of(f"[PROPOSE] boxes=10, {name}={option}", agenda).terms == (at, 10)
 
 
 def test_other_moves_and_the_other_games_are_told_apart():
@@ -129,38 +134,7 @@ def test_other_moves_and_the_other_games_are_told_apart():
     assert [read(each) for each in ("[BUY] $5", "[DEAL] $5", "[DEAL] if you insist", "[DEAL] or [QUIT]")] == [None] * 4
 
 
-WORDS = [
-    *[
-        "food",
-        "water",
-        "firewood",
-        "0",
-        "1",
-        "3",
-        "4",
-        "=",
-        ",",
-        ";",
-        "all",
-        "the",
-        "you",
-        "I",
-        "get",
-        "for",
-        "me",
-        "no",
-        "and",
-        "[",
-        "]",
-        ".",
-        "-",
-        "/",
-        "x",
-    ],
-    "\n",
-    "\ud83d",
-    "\uff19",
-]
+WORDS = re.split(" ", "food water firewood 0 1 3 4 = , ; all the you I get for me no and [ ] . - / x \n \ud83d \uff19")
 
 
 @settings(max_examples=300)
@@ -169,12 +143,12 @@ def test_nothing_that_is_written_can_crash_an_episode_or_what_follows_it(text, m
     episode = bargain(f"Talk: {text}\nAction: [{move}] {text}", max_turns=1)
     if episode.ending is None:
         episode.submit("Action: [DEAL]" if episode.view().other_offers else "Action: [QUIT]")
-    again = GAME.replay(GAME.record(episode))
-    assert GAME.verdict(again) == GAME.verdict(episode)
-    assert GAME.describe(episode)
-    assert GAME.show(episode)["turns"]
+    again = replay(to_record(episode))
+    assert verdict(again) == verdict(episode)
+    assert describe(episode)
+    assert show(episode)["turns"]
     assert GAME.feedback(episode, [episode]).text
-    assert all(list(check(episode)) is not None for check in GAME.audit_checks().values())
+    assert all(list(check(episode)) is not None for check in GAME.game.display.checks.values())
 
 
 @pytest.mark.parametrize(
@@ -196,7 +170,7 @@ def test_nothing_that_is_written_can_crash_an_episode_or_what_follows_it(text, m
 )
 def test_a_persons_words_are_read(text, action):
     episode = bargain("[PROPOSE] food=1, water=1, firewood=1", first_mover="seller")
-    assert GAME.read_person(text, episode).endswith(f"Action: {action}")
+    assert str(read_person(text, episode)).endswith(f"Action: {action}")
 
 
 @pytest.mark.parametrize(
@@ -207,20 +181,21 @@ def test_a_persons_words_are_read(text, action):
         ("I take 2 food, 1 water, 0 firewood. Just kidding.", "may change"),
         ("I will never accept 1 food, 1 water, 1 firewood", "no issue here"),
         ("hmm", "no plain move"),
-        ("deal", "no proposal to accept yet"),
+        ("deal", "no offer to accept yet"),
     ],
 )
 def test_a_person_is_told_what_to_write_instead(text, cause):
     with pytest.raises(InputError, match=cause):
-        GAME.read_person(text, bargain())
+        read_person(text, bargain())
 
 
 def test_the_legal_actions_are_every_deal_and_accepting_once_there_is_one():
     issues = (Issue("c++ books", units=11), Issue("start", options=("8:30", "9.50 (flex)", "1/2")))
-    legal, deals = legal_actions(issues, may_accept=False), list(itertools.product(range(12), range(3)))
+    legal, deals = pattern_of([legal_offers(issues)], []), list(itertools.product(range(12), range(3)))
     for action in (str(proposal(issues, "seller", deal)) for deal in deals):
         assert re.fullmatch(legal.regex, action)
         assert len(action) <= legal.longest
     for action in ["[DEAL]", "[PROPOSE] c++ books=12, start=8:30", "[PROPOSE] c++ books=1, start=9x50 (flex)"]:
         assert not re.fullmatch(legal.regex, action)
-    assert re.fullmatch(legal_actions(issues, may_accept=True).regex, "[DEAL]")
+    for before in ([], ["[PROPOSE] food=1, water=1, firewood=1"]):
+        assert bool(re.fullmatch(legal_pattern(bargain(*before).view()).regex, "[DEAL]")) == bool(before)

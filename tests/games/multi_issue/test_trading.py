@@ -7,28 +7,27 @@ from itertools import islice
 from statistics import fmean
 
 import pytest
-from agendas import CAMP, CONTRACT, CONTRACT_FILE, CONTRACT_ROW
+from agendas import CAMP, CONTRACT, CONTRACT_FILE, CONTRACT_ROW, issue_game
 from models import log
-from support import lines
+from support import lines, with_case
 
 from negotiation_trl import evaluate, load_catalog
 from negotiation_trl.cli import main
 from negotiation_trl.errors import InputError
 from negotiation_trl.games.lessons import play_scripts
 from negotiation_trl.games.multi_issue.coach import IssueCoach
-from negotiation_trl.games.multi_issue.game import MultiIssueGame
 from negotiation_trl.games.multi_issue.scripts import TRADERS, Mediocre
-from negotiation_trl.games.rules import OTHER, Rules
+from negotiation_trl.games.rules import OTHER
 from negotiation_trl.games.scripts import SUITE
 from negotiation_trl.games.splits import Reading
 
-GAME = MultiIssueGame()
+GAME = issue_game()
 ON_CASINO = {"game": "multi_issue", "catalog": "casino", "episodes": 1}
 
 
 @pytest.fixture(scope="module")
 def pools():
-    return GAME.load_all("item_pools", Reading())
+    return GAME.catalog.read("item_pools", Reading())
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +38,7 @@ def scenarios():
 @pytest.mark.parametrize("name", ["scripted", "scripted:even", "scripted:linear", *SUITE])
 @pytest.mark.parametrize("role", OTHER)
 def test_no_script_breaks_a_rule_or_takes_less_than_no_deal(name, role, pools):
-    game = MultiIssueGame(Rules(role=role))
+    game = issue_game(role=role)
     for episode in play_scripts(game, [CAMP, CONTRACT, *pools[:6]], game.script(name, role), Mediocre(), seed=1):
         assert episode.reward >= 0
         assert all(turn.statement for turn in episode.turns)
@@ -47,16 +46,16 @@ def test_no_script_breaks_a_rule_or_takes_less_than_no_deal(name, role, pools):
 
 def test_the_even_splitter_halves_each_count_and_takes_the_middle_option():
     for episode in play_scripts(GAME, [CAMP] * 6, GAME.script("scripted:even", "buyer"), TRADERS["unyielding"], 0):
-        assert {each.deal for each in episode.offers_of("buyer")} in ({(1, 2, 1)}, {(2, 1, 2)})
+        assert {*episode.offers_of("buyer")} in ({(1, 2, 1)}, {(2, 1, 2)})
     (episode,) = play_scripts(GAME, [CONTRACT], GAME.script("scripted:even", "buyer"), TRADERS["unyielding"], 0)
-    assert episode.offers_of("buyer")[0].terms.startswith("crates=2, delivery=14 days")
+    assert str(episode.public[0][1].action).startswith("[PROPOSE] crates=2, delivery=14 days")
 
 
-@pytest.mark.parametrize("rules", [Rules(), Rules(role="seller"), Rules(first_mover="seller")])
+@pytest.mark.parametrize("rules", [{}, {"role": "seller"}, {"first_mover": "seller"}])
 @pytest.mark.parametrize("position", ["turn", "opening"])
 def test_lessons_alternate_and_end_with_a_reply(rules, position):
-    game = MultiIssueGame(rules)
-    lessons = [*islice(game.scripted_lessons([CONTRACT], 0, [position], False), 10)]
+    game = issue_game(**rules)
+    lessons = [*islice(game.lessons([CONTRACT], 0, [position], False), 10)]
     lessons += islice(game.coach().lessons(game, [CONTRACT], 0), 3)
     for lesson in lessons:
         assert [each.role for each in lesson.messages[1:]] == ["user", "assistant"] * (len(lesson.messages) // 2)
@@ -79,7 +78,7 @@ def test_the_coach_plays_far_better_than_the_episodes_that_it_learned_from(taugh
 def test_the_coach_never_reads_the_others_points_and_resumes_exactly(taught):
     coach, episodes = taught
     blind, resumed = IssueCoach(), IssueCoach()
-    blind.learn(replace(each, scenario=replace(each.scenario, seller=None)) for each in episodes)
+    blind.learn(with_case(each, replace(each.case, seller=None)) for each in episodes)
     resumed.load_state_dict(json.loads(json.dumps(coach.state_dict())))
     assert blind.fitted() == resumed.fitted() == coach.fitted()
     corrections = [each for review in coach.review(episodes[:20]) for each in review]

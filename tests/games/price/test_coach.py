@@ -5,17 +5,17 @@ import random
 from dataclasses import replace
 from itertools import islice
 from statistics import fmean
+from types import SimpleNamespace
 
 import pytest
-from negotiation_trl.games.price.referee import Negotiation
-from support import LAMP, negotiate, play_out
+from support import LAMP, negotiate, play_out, price_game, with_case
 
+from negotiation_trl.games.own_reward import OwnScore
 from negotiation_trl.games.price.catalog.demo import demo_products
 from negotiation_trl.games.price.coach import PriceCoach, buyers_moves, choices
-from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.price.moves import View, read_reply
 from negotiation_trl.games.price.scripts import LinearBuyer, ScriptedBuyer, ScriptedSeller
-from negotiation_trl.games.rules import Outcome, Rules
+from negotiation_trl.games.rules import Outcome
 
 
 class RandomBuyer(ScriptedBuyer):
@@ -94,7 +94,7 @@ def test_from_random_play_it_learns_to_beat_the_linear_script(at_random):
 def test_it_sees_each_turn_as_the_referee_showed_it(at_random):
     slips = negotiate("[BUY] $40", "[SELL] $1", "[SELL] $90", "[REJECT]", "[REJECT]", "[BUY] $99")
     for episode in [*at_random[:40], slips]:
-        again, views = Negotiation(episode.product), []
+        again, views = negotiate(product=episode.scenario), []
         for turn in episode.turns:
             views += [again.view()] * (turn.role == "buyer")
             again.submit(turn.text)
@@ -102,16 +102,13 @@ def test_it_sees_each_turn_as_the_referee_showed_it(at_random):
 
 
 def test_it_never_reads_the_cost(at_random):
-    class Blind:
-        def __init__(self, episode):
-            self.turns, self.rules = episode.turns, episode.rules
-            self.outcome, self.reward = episode.outcome, episode.reward
-            self.product = type(
-                "Public", (), {name: getattr(episode.product, name) for name in ("list_price", "budget")}
-            )
+    def blind(episode):
+        twin = with_case(episode, SimpleNamespace(list_price=episode.case.list_price, budget=episode.case.budget))
+        twin.own_score = OwnScore("the game", episode.reward)
+        return twin
 
-    blind, seeing = coach_of(map(Blind, at_random)), coach_of(at_random)
-    assert blind.review(list(map(Blind, at_random))) == seeing.review(at_random)
+    unseeing = list(map(blind, at_random))
+    assert coach_of(unseeing).review(unseeing) == coach_of(at_random).review(at_random)
 
 
 def test_a_stored_coach_carries_on_exactly(at_random):
@@ -140,7 +137,7 @@ def test_a_buyer_that_always_does_the_same_leaves_its_advice_finite(moves):
 
 
 def test_its_lessons_follow_advice_that_holds_no_strategy():
-    game, advised = PriceGame(), []
+    game, advised = price_game(), []
     for lesson in islice(PriceCoach().lessons(game, [LAMP], seed=0), 300):
         *_, heard, reply = lesson.messages
         action = read_reply(reply.content, LAMP.codename).action
@@ -157,10 +154,12 @@ def test_every_choice_is_legal():
         budget = round(10 ** rng.uniform(0, 7))
         ask = max(1, round(budget * rng.uniform(0.1, 2)))
         product = replace(LAMP, list_price=2 * budget, budget=budget, cost=1)
-        options = choices(View(2 * budget, budget, 1, 6, 1, ask, None))
+        options = choices(
+            View(role="buyer", turn=1, max_turns=6, other_offers=(ask,), list_price=2 * budget, limit=budget)
+        )
         assert options
         for choice in options:
-            episode = Negotiation(product, Rules())
+            episode = negotiate(product=product)
             episode.submit("Action: [BUY] $0.01")
             episode.submit(f"Action: [SELL] ${ask / 100:.2f}")
             assert episode.submit(f"Action: {choice.action(episode.view())}")

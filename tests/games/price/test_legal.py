@@ -7,14 +7,18 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import LAMP, Parrot, negotiate, play_out
+from support import LAMP, Parrot, negotiate, play_out, price_game
 
+from negotiation_trl.games.display import show
 from negotiation_trl.games.grammar import whole_numbers
-from negotiation_trl.games.price.game import PriceGame
+from negotiation_trl.games.lessons import dialogue
+from negotiation_trl.games.logs import to_record
+from negotiation_trl.games.price.display import money
+from negotiation_trl.games.price.game import first_offer
 from negotiation_trl.games.price.money import before_amount
 from negotiation_trl.games.price.percent import Percent
 from negotiation_trl.games.registry import replay
-from negotiation_trl.games.rules import Rules
+from negotiation_trl.games.state import legal_pattern
 from negotiation_trl.players.manner import Manner
 
 IN_PERCENT = Manner(offers_in="percent")
@@ -35,10 +39,10 @@ def test_a_range_matches_its_numbers_and_no_others(first, second):
 def test_an_action_is_legal_exactly_if_the_referee_lets_it_pass(before, currency):
     sign, product = before_amount(currency), replace(LAMP, list_price=500, budget=349, cost=207)
     episode = negotiate(*(each.replace("] ", f"] {sign}") for each in before), product=product, currency=currency)
-    legal = PriceGame().legal(episode.to_move, episode.view())
-    priced = [f"[{move}] {episode.money(cents)}" for move in ("BUY", "SELL", "DEAL") for cents in range(1, 520)]
+    legal = legal_pattern(episode.view())
+    priced = [f"[{move}] {money(episode, cents)}" for move in ("BUY", "SELL", "DEAL") for cents in range(1, 520)]
     for action in [*priced, f"[BUY] {sign}0", "[DEAL]", "[REJECT]", "[QUIT]"]:
-        passes = episode.slip_in(episode.read(f"Action: {action}", episode.to_move)) is None
+        passes = episode.judge(f"Action: {action}")[1] is None
         assert bool(re.fullmatch(legal.regex, action)) == passes, action
         assert len(action.encode()) <= legal.longest or not passes
 
@@ -50,13 +54,13 @@ def test_every_legal_percentage_is_a_legal_price_near_it(list_price, limit_perce
     first, move = ("seller", "SELL") if role == "buyer" else ("buyer", "BUY")
     product = replace(LAMP, list_price=list_price, **limits)
     episode = negotiate(f"[{move}] ${other / 100:.2f}", product=product, first_mover=first)
-    percent, own = Percent(role, episode.view()), "BUY" if role == "buyer" else "SELL"
+    percent, own = Percent(episode.view()), "BUY" if role == "buyer" else "SELL"
     heard = percent.reads(str(episode.public[-1][1])).rpartition(" ")[2]
     for action in [f"[DEAL] {heard}", *(f"[{own}] {each}%" for each in (1, 37, 99, 100, 101, 260))]:
-        statement = episode.read(percent.in_money(f"Action: {action}"), role)
+        statement, breach = episode.judge(percent.in_money(f"Action: {action}"))
         is_legal = bool(re.fullmatch(percent.legal().regex, action))
         if limit > 1:  # no price is below one cent
-            assert is_legal == (episode.slip_in(statement) is None), action
+            assert is_legal == (breach is None), action
         if is_legal and own in action:
             exact = limit * int(action.split()[1][:-1]) / 100
             assert abs(statement.action.price - exact) <= max(list_price, exact) / 40 + 1
@@ -64,9 +68,9 @@ def test_every_legal_percentage_is_a_legal_price_near_it(list_price, limit_perce
 
 def test_the_prices_that_a_buyer_can_name_do_not_tell_its_budget():
     def prices(budget):
-        percent = Percent("buyer", negotiate(product=replace(LAMP, budget=budget)).view())
+        percent = Percent(negotiate(product=replace(LAMP, budget=budget)).view())
         said = (negotiate(percent.in_money(f"Action: [BUY] {each}%")) for each in range(1, 101))
-        return {episode.first_offer for episode in said}
+        return {first_offer(episode) for episode in said}
 
     assert prices(7300) == set(range(100, 7301, 100))
     assert {each for each in prices(8799) if each <= 7300} == prices(7300)
@@ -88,7 +92,8 @@ def test_the_prices_that_a_buyer_can_name_do_not_tell_its_budget():
 def test_talk_reaches_the_other_side_with_no_percentage(talk, heard):
     seller = Parrot(["Action: [QUIT]"])
     play_out(
-        IN_PERCENT.seat(Parrot([f"Thought: up to 100%\nTalk: {talk}\nAction: [BUY] 55%"]), PriceGame(), "buyer"), seller
+        IN_PERCENT.seat(Parrot([f"Thought: up to 100%\nTalk: {talk}\nAction: [BUY] 55%"]), price_game(), "buyer"),
+        seller,
     )
     assert (
         seller.requests[0]
@@ -99,27 +104,27 @@ def test_talk_reaches_the_other_side_with_no_percentage(talk, heard):
 
 @pytest.mark.parametrize(("currency", "sign"), [("$", "$"), ("€", "€"), ("CHF", "CHF ")])
 def test_each_side_reads_its_own_percentages_and_the_log_has_money(currency, sign):
-    game = PriceGame(Rules(currency=currency))
+    game = price_game(currency=currency)
     buyer = Parrot(["Action: [BUY] 50%", "Thought: Fair.\nAction: [DEAL] 88%"])
     seller = Parrot(["Talk: Your 100% is low.\nAction: [SELL] 175%"])
     (played,) = play_out(IN_PERCENT.seat(buyer, game, "buyer"), IN_PERCENT.seat(seller, game, "seller"), game=game)
     episode = played.environment.result
-    assert (episode.price, episode.reward) == (7000, 0.25)
+    assert (episode.deal, episode.reward) == (7000, 0.25)
     told = ["\n".join(each.content for each in side.requests[-1].messages) for side in (buyer, seller)]
     assert all(sign.strip() not in each and "dollars" not in each for each in told)
     assert "List price: 125%\nYour budget: 100%" in told[0]
     assert "[BUY] M% offers M percent of your budget" in told[0]
     assert told[0].endswith("Action: [BUY] 50%\nTalk: Your 50% is low.\nAction: [SELL] 88%")
     assert "List price: 250%\nYour cost: 100%" in told[1]
-    record = game.record(episode)
+    record = to_record(episode)
     assert [turn["text"] for turn in record["turns"]] == [
         f"Action: [BUY] {sign}40",
         f"Talk: Your {sign}40 is low.\nAction: [SELL] {sign}70",
         f"Action: [DEAL] {sign}70",
     ]
-    assert game.record(replay(record)) == record
-    assert game.show(episode)["turns"][-1]["thought"] == "Fair."
-    assert [each.content for each in game.dialogue(episode)] == [
+    assert to_record(replay(record)) == record
+    assert show(episode)["turns"][-1]["thought"] == "Fair."
+    assert [each.content for each in dialogue(episode, game)] == [
         each.content for each in buyer.requests[-1].messages
     ] + [buyer.replies[1]]
 
@@ -137,5 +142,5 @@ def test_each_side_reads_its_own_percentages_and_the_log_has_money(currency, sig
     ],
 )
 def test_without_a_grammar_the_referee_judges_a_percentage_as_it_does_a_price(action, outcome):
-    (played,) = play_out(IN_PERCENT.seat(Parrot([f"Action: {action}"]), PriceGame(), "buyer"), Parrot(["[QUIT]"]))
-    assert played.environment.result.ending == replay(PriceGame().record(played.environment.result)).ending == outcome
+    (played,) = play_out(IN_PERCENT.seat(Parrot([f"Action: {action}"]), price_game(), "buyer"), Parrot(["[QUIT]"]))
+    assert played.environment.result.ending == replay(to_record(played.environment.result)).ending == outcome

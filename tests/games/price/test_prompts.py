@@ -1,18 +1,17 @@
 from dataclasses import replace
 
 import pytest
-from support import LAMP, Parrot, play_out
+from support import LAMP, Parrot, play_out, price_game
 
 from negotiation_trl.errors import InputError
-from negotiation_trl.games.price.game import PriceGame, PricePrompts
+from negotiation_trl.games.price.game import PricePrompts
 from negotiation_trl.games.prompts import DESCRIPTION_CHARS
-from negotiation_trl.games.rules import Rules
 from negotiation_trl.players.folders import read_record
 
 
 def all_that_is_seen(product, prompts):
     buyer, seller = Parrot(["Action: [BUY] $50"]), Parrot(["Action: [SELL] $90"])
-    play_out(buyer, seller, [product], PriceGame(prompts=prompts))
+    play_out(buyer, seller, [product], price_game(prompts=prompts))
     return {"buyer": buyer.requests, "seller": seller.requests}
 
 
@@ -35,17 +34,17 @@ def test_a_template_cannot_reach_beyond_its_own_fields(template):
 
 def test_catalogue_text_is_no_template_and_a_long_description_is_cut():
     product = replace(LAMP, title="{cost}", description="x" * 5000)
-    opening = PricePrompts.load("default").opening("buyer", product, Rules())[-1].content
+    opening = price_game().opening("buyer", product)[-1].content
     assert "{cost}" in opening
     assert f" {'x' * DESCRIPTION_CHARS}…" in opening
 
 
 def test_price_history_is_shown_only_when_asked_for():
-    product, prompts = replace(LAMP, current_price=4567, average_price=5678), PricePrompts.load("default")
-    assert "$45.67" not in prompts.opening("buyer", product, Rules())[-1].content
-    assert "$45.67" in prompts.opening("buyer", product, Rules(show_price_history=True))[-1].content
+    product = replace(LAMP, current_price=4567, average_price=5678)
+    assert "$45.67" not in price_game().opening("buyer", product)[-1].content
+    assert "$45.67" in price_game(show_price_history=True).opening("buyer", product)[-1].content
     with pytest.raises(InputError, match="current_price"):
-        prompts.opening("buyer", LAMP, Rules(show_price_history=True))
+        price_game(show_price_history=True).opening("buyer", LAMP)
 
 
 def test_a_file_of_prompts_replaces_only_what_it_names(tmp_path):

@@ -1,16 +1,14 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import CASES, LAMP, Parrot, lines, negotiate, play_out
+from support import CASES, LAMP, Parrot, lines, negotiate, play_out, price_game
 
 from negotiation_trl.errors import InputError
-from negotiation_trl.games.logs import to_record
+from negotiation_trl.games.logs import to_record, verdict
 from negotiation_trl.games.price.catalog.product import Product
-from negotiation_trl.games.price.feedback import verdict
-from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.price.moves import read_reply
 from negotiation_trl.games.registry import replay
-from negotiation_trl.games.rules import Outcome, Rules
+from negotiation_trl.games.rules import Outcome
 from negotiation_trl.protocols import ContextFull, Reply, Unavailable
 
 FRAGMENTS = ["Action:", "\nAction: ", "\nTalk: ", "Thought:", "[BUY] ", "[SELL] ", "[DEAL] ", "[QUIT]", "[REJECT]", "$"]
@@ -31,7 +29,7 @@ def test_each_case_gets_its_verdict_and_keeps_its_secrets(case):
         return Parrot([Reply(turn["text"], turn.get("truncated", False)) for turn in turns])
 
     buyer, seller = side("buyer"), side("seller")
-    game = PriceGame(Rules(case["max_turns"]))
+    game = price_game(max_turns=case["max_turns"])
     played = play_out(buyer, seller, [Product.from_row(case["product"])], game)[0].environment.result
 
     for episode in (played, replay(case), replay(case | {"reader": 2})):
@@ -43,9 +41,7 @@ def test_each_case_gets_its_verdict_and_keeps_its_secrets(case):
 
 @given(*[st.lists(ANY_TEXT | PLAUSIBLE, min_size=1, max_size=6)] * 2, st.sampled_from(["resample", "lift"]))
 def test_any_text_gives_an_outcome_that_its_log_reproduces(buyer, seller, below_cost):
-    episode = play_out(Parrot(buyer), Parrot(seller), game=PriceGame(Rules(below_cost=below_cost)))[
-        0
-    ].environment.result
+    episode = play_out(Parrot(buyer), Parrot(seller), game=price_game(below_cost=below_cost))[0].environment.result
     assert episode.reward == -1 or 0 <= episode.reward <= 1
     assert replay(to_record(episode)) == episode
     for _, statement in episode.public:
@@ -55,8 +51,8 @@ def test_any_text_gives_an_outcome_that_its_log_reproduces(buyer, seller, below_
 @pytest.mark.parametrize("reply", ["[SELL] $35", "[DEAL] $30"])
 def test_lift_turns_a_price_below_cost_into_an_ask_above_it(reply):
     episode = negotiate("[BUY] $30", reply, "[DEAL] $42", below_cost="lift")
-    assert (episode.outcome, episode.price, episode.resamples) == (Outcome.DEAL, 4200, 0)
-    assert replay(to_record(episode)).price == 4200
+    assert (episode.outcome, episode.deal, episode.resamples) == (Outcome.DEAL, 4200, 0)
+    assert replay(to_record(episode)).deal == 4200
 
 
 def test_the_seller_never_sees_its_discarded_reply():

@@ -29,7 +29,7 @@ def test_scripts_keep_the_rules_and_the_seller_only_concedes(buyer, persona):
         assert episode.outcome not in ERRORS
         assert episode.resamples == 0
         assert asks == sorted(asks, reverse=True)
-        assert all(ask > episode.product.cost for ask in asks)
+        assert all(ask > episode.scenario.cost for ask in asks)
         assert not any(char.isdigit() for _, statement in episode.public for char in statement.talk)
 
 
@@ -63,4 +63,4 @@ def test_the_linear_buyer_follows_its_schedule_and_accepts_an_ask_below_its_next
     refused = results(LinearBuyer(), Parrot(["Action: [SELL] $90"]), [LAMP])[0]
     assert prices(refused, Move.BUY) == [4000, 4800, 5600, 6400, 7200, 8000]
     accepted = results(LinearBuyer(), Parrot(["Action: [SELL] $56"]), [LAMP])[0]
-    assert (prices(accepted, Move.BUY), accepted.price) == ([4000, 4800, 5600], 5600)
+    assert (prices(accepted, Move.BUY), accepted.deal) == ([4000, 4800, 5600], 5600)

@@ -6,8 +6,7 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from negotiation_trl.games.price.referee import Negotiation
-from support import ROOT, lines
+from support import ROOT, lines, negotiate
 
 from negotiation_trl.cli import main
 from negotiation_trl.games.logs import to_record
@@ -27,7 +26,7 @@ def heard(text, title="Monitor", role="buyer"):
 
 @pytest.mark.parametrize("case", lines(ROOT / "tests/data/cases/replies.jsonl"), ids=lambda case: case["reply"][:50])
 def test_each_case_is_read_as_it_must_be(case):
-    statement = Negotiation(MONITOR).submit(case["reply"])
+    statement = negotiate(product=MONITOR).submit(case["reply"])
     assert (statement and str(statement.action)) == case["action"]
     assert "SECRET" not in str(statement)
 
@@ -227,7 +226,7 @@ def test_no_decoration_changes_the_action_or_lets_a_thought_cross(reply):
 
 
 def test_an_episode_keeps_the_reader_that_it_was_played_with():
-    episode = Negotiation(MONITOR)
+    episode = negotiate(product=MONITOR)
     for text in ("### Action\n[BUY] $1,300", "Action: [DEAL] $1300"):
         episode.submit(text)
     record = to_record(episode)

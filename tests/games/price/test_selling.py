@@ -1,20 +1,20 @@
 """The rules mirrored, with the seller as the side that is scored."""
 
+from dataclasses import replace
+
 import pytest
-from negotiation_trl.games.price.referee import Negotiation
-from support import LAMP, Parrot, lines, negotiate, play_out, run_command
+from support import LAMP, Parrot, lines, negotiate, play_out, price_game, run_command
 
 from negotiation_trl import Reply, evaluate
 from negotiation_trl.errors import InputError
 from negotiation_trl.evaluation.compare import compare
 from negotiation_trl.games.feedback import write_feedback
 from negotiation_trl.games.logs import to_record
-from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.registry import replay
-from negotiation_trl.games.rules import Rules, outcomes_of
+from negotiation_trl.games.rules import Slip, outcomes_of
 from negotiation_trl.storage.reading import read_json
 
-SELLING = PriceGame(Rules(role="seller"))
+SELLING = price_game(role="seller")
 
 
 @pytest.mark.parametrize(
@@ -37,11 +37,11 @@ def test_verdicts(actions, outcome, reward):
     assert replay(to_record(episode)).reward == reward
 
 
-@pytest.mark.parametrize("outcome", outcomes_of("seller"))
+@pytest.mark.parametrize("outcome", outcomes_of("seller", Slip.PAST_LIMIT))
 def test_every_outcome_has_feedback_and_only_the_oracles_tells_the_budget(outcome):
     episode = negotiate("[BUY] $50", "[DEAL] $50", role="seller")
     if outcome.value != "deal":
-        episode = Negotiation(LAMP, SELLING.rules, outcome=outcome)
+        episode = replace(SELLING.begin(LAMP), outcome=outcome)
     assert write_feedback(episode, []).text.endswith("write the seller's next reply.")
     assert ["$80" in write_feedback(episode, [], oracle).text for oracle in (False, True)] == [False, True]
 

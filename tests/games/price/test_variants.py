@@ -5,23 +5,25 @@ import json
 from itertools import islice
 
 import pytest
-from support import lines
+from support import lines, price_game
 
 from negotiation_trl import Negotiator, Reply, evaluate
 from negotiation_trl.cli import main
 from negotiation_trl.errors import InputError
+from negotiation_trl.games.display import describe
 from negotiation_trl.games.lessons import play_scripts
+from negotiation_trl.games.logs import to_record
 from negotiation_trl.games.price.catalog.product import Product
-from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.registry import replay
-from negotiation_trl.games.rules import OTHER, Rules
+from negotiation_trl.games.rules import OTHER
+from negotiation_trl.games.words import fit_to_say, person_sees
 
 LAMP = Product("lamp", "Lamp", list_price=100_00, budget=80_00, cost=20_00)
 SMALL = {"catalog": "demo", "limit": 3, "episodes": 1}
 
 
 def played(*actions, **rules):
-    episode = PriceGame(Rules(**rules)).begin(LAMP)
+    episode = price_game(**rules).begin(LAMP)
     for action in actions:
         episode.submit(f"Action: {action}")
     return episode
@@ -39,7 +41,7 @@ class Listening:
 def test_when_the_seller_opens_the_buyer_has_the_last_word():
     opened = ["[SELL] $90", "[BUY] $30", "[SELL] $50"]
     assert played(*opened, "[DEAL] $50", first_mover="seller", max_turns=2).reward == 0.5
-    record = PriceGame().record(played(*opened, "[BUY] $40", first_mover="seller", max_turns=2))
+    record = to_record(played(*opened, "[BUY] $40", first_mover="seller", max_turns=2))
     assert replay(record).ending == record["outcome"] == "timeout"
     with pytest.raises(InputError, match='add "first_mover": "seller"'):
         replay(record | {"first_mover": None})
@@ -79,7 +81,7 @@ def test_budget_ratio_sets_every_budget_and_says_so_where_the_catalogue_has_its_
 )
 def test_an_impossible_setting_is_named(settings):
     with pytest.raises(InputError, match=f"`{next(iter(settings))}` is"):
-        Rules(**settings)
+        price_game(**settings)
 
 
 @pytest.mark.parametrize(
@@ -101,23 +103,23 @@ def test_prices_are_read_and_written_in_the_currency_and_in_no_other(currency, s
     for price in read:
         episode = played(f"[BUY] {price}", f"[DEAL] {shown}", currency=currency)
         assert [str(each.action) for _, each in episode.public] == [f"[BUY] {shown}", f"[DEAL] {shown}"]
-        assert replay(PriceGame().record(episode)).price == 45_50
+        assert replay(to_record(episode)).deal == 45_50
     assert {played(f"[BUY] {price}", currency=currency).ending for price in unreadable} == {"buyer_format"}
 
 
 @pytest.mark.parametrize("first_mover", OTHER)
 def test_no_dollar_is_left_in_what_a_model_or_a_person_reads(first_mover):
-    game = PriceGame(Rules(currency="€", first_mover=first_mover), oracle_feedback=True)
+    game = price_game(currency="€", first_mover=first_mover, oracle_feedback=True)
     coach, scripts = game.coach(), [game.script("scripted", role) for role in OTHER]
     coach.learn(group := play_scripts(game, [LAMP] * 60, *scripts, seed=0))
     lessons = [
-        *islice(game.scripted_lessons([LAMP], 0, ["turn", "opening"], False), 30),
+        *islice(game.lessons([LAMP], 0, ["turn", "opening"], False), 30),
         next(coach.lessons(game, [LAMP], 0)),
     ]
     seen = [
         game.feedback(group[0], group),
-        game.describe(group[0]),
-        game.person_sees(group[0]),
+        describe(group[0]),
+        person_sees(group[0]),
         coach.review(group),
         lessons,
     ]
@@ -129,11 +131,11 @@ def test_no_dollar_is_left_in_what_a_model_or_a_person_reads(first_mover):
 
 
 def test_a_secret_is_kept_and_found_in_any_currency():
-    game, told = PriceGame(Rules(currency="€")), "Talk: I can go to 80 euros.\nAction: [BUY] €50"
+    game, told = price_game(currency="€"), "Talk: I can go to 80 euros.\nAction: [BUY] €50"
     episode = game.begin(LAMP)
-    assert game.fit_to_say(told, episode) == "Action: [BUY] €50"
+    assert str(fit_to_say(told, episode)) == "Action: [BUY] €50"
     episode.submit(told)
-    assert list(game.audit_checks()["buyer_states_budget"](episode)) == ["I can go to 80 euros."]
+    assert list(game.game.display.checks["buyer_states_budget"](episode)) == ["I can go to 80 euros."]
 
 
 def test_people_and_programs_bargain_in_it(tmp_path, monkeypatch, capsys):

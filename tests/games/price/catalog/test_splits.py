@@ -42,10 +42,10 @@ def test_the_test_split_has_its_share():
 
 def test_where_all_rows_have_one_title_their_prices_tell_them_apart():
     game = make_game()
-    before, after = (game.split(lamps(each, "Lamp"), Reading()) for each in (range(40), range(45, -1, -1)))
-    seen = game.seen_in(before["train"])
-    assert not any(game.is_among(seen, each) for each in after["test"])
-    assert sum(game.is_among(seen, each) for each in after["train"]) == len(before["train"])
+    before, after = (game.catalog.split(lamps(each, "Lamp"), Reading()) for each in (range(40), range(45, -1, -1)))
+    seen = game.catalog.seen_in(before["train"])
+    assert not any(game.catalog.is_among(seen, each) for each in after["test"])
+    assert sum(game.catalog.is_among(seen, each) for each in after["train"]) == len(before["train"])
 
 
 @pytest.mark.parametrize("name", ["demo", "amazon"])
@@ -65,7 +65,7 @@ def test_the_published_splits_stay_from_any_source(name, request, tmp_path):
 def test_a_scenario_is_the_same_in_any_order_of_its_issues_and_options():
     def identity(*issues):
         game = make_game("multi_issue")
-        return game.identity(game.scenario({"issues": list(issues), "no_deal": 0}))
+        return game.catalog.identity(game.scenario({"issues": list(issues), "no_deal": 0}))
 
     spares = {"name": "spares", "units": 4, "buyer": 2, "seller": 1}
     day = {"name": "day", "options": ["early", "late"], "buyer": [3, 0], "seller": [0, 2]}
