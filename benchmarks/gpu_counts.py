@@ -19,13 +19,13 @@ def main() -> None:
     interpreter.start()
     interpreter.treat_as_gpu("meta")
 
-    import workload
     from gpu.counted_step import EPISODES_BY_TURNS, GROUP_TURNS, CountedStep, typical_turns
 
+    from negotiation_trl.run.gpu_check.comparisons import config_of_9b
     from negotiation_trl.terminal import format_table
 
     recipe = yaml.safe_load(RECIPE.read_text())
-    step = CountedStep(recipe, workload.config_of_9b(args.layers))
+    step = CountedStep(recipe, config_of_9b(args.layers))
     play, update = step.play(typical_turns(step.episodes)), step.update(GROUP_TURNS)
     usual, at_worst = step.dry_run()
     figures = {

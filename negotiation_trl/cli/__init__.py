@@ -9,6 +9,7 @@ from pathlib import Path
 from .. import __version__
 from ..games.prompts import PERSONAS
 from ..players.runs import NONE
+from ..run import gpu_check
 from ..terminal import exit_on_input_error
 from . import commands
 
@@ -95,6 +96,7 @@ def _parser() -> argparse.ArgumentParser:
 
     _add_play_settings(command("play", commands.play, "bargain with a player yourself"))
     _add_server_settings(command("serve", commands.serve, "serve the game to OpenEnv clients"))
+    gpu_check.add_arguments(command("gpu-check", gpu_check.gpu_check, "check the fast paths on this machine's GPU"))
     return parser
 
 

@@ -243,6 +243,10 @@ class Repeated:
             self._replay = capture(step, self._device)
         (self._replay or step)()
 
+    @property
+    def replays(self) -> bool:
+        return self._replay is not None
+
 
 def can_capture(device: torch.device) -> bool:
     return device.type == "cuda"

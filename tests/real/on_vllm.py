@@ -8,12 +8,12 @@ import json
 import pytest
 import torch
 import transformers
-from gpu import stages
 from models import byte_tokenizer, direct_logprobs, log, lora, random_model
 
 from negotiation_trl.players.local.loading import load_weights
 from negotiation_trl.players.local.player import LocalPlayer
 from negotiation_trl.protocols import Message, Request
+from negotiation_trl.run.gpu_check import comparisons, steps
 from negotiation_trl.training.vllm.weights import in_image_text
 
 BF16 = 0.08  # of rounding in a log-prob
@@ -140,5 +140,5 @@ def test_vllm_draws_under_the_masks_that_the_loss_has(make_trainer, tmp_path, se
 
 
 def test_the_gpu_checks_stage():
-    result = stages.vllm(stages.Size(toy=True, layers=4))
+    result = steps.vllm(comparisons.Size(toy=True))
     assert result["status"] == "passed", result

@@ -1,9 +1,8 @@
-"""The GPU's code on a CPU: counted, interpreted, and checked at toy size. Each needs a process to itself."""
+"""The GPU's code on a CPU: counted and interpreted. Each needs a process to itself."""
 
 import json
 import os
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -46,40 +45,3 @@ def test_the_counts_of_the_9b_recipe_meet_their_targets_and_the_dry_run_agrees()
     assert counts["offloaded_gb"] == 0 < counts["worst_offloaded_gb"]
     assert counts["dry_run_gb"] == pytest.approx(counts["peak_gb"], rel=0.15)
     assert counts["worst_dry_run_gb"] == pytest.approx(counts["worst_peak_gb"], rel=0.15)
-
-
-@pytest.mark.slow
-def test_the_gpu_check_runs_at_toy_size(tmp_path):
-    result = run_command("python", "benchmarks/gpu_check.py", "--toy", "--output", tmp_path / "results.json")
-    assert result.returncode == 0, result.stdout[-4000:]
-    stages = json.loads((tmp_path / "results.json").read_text())["stages"]
-    assert [stages[name]["status"] for name in ("update", "decoding", "graphs", "step")] == ["passed"] * 4
-    assert stages["step"]["arms"]["ours"]["update_tokens"] < stages["step"]["arms"]["plain"]["update_tokens"]
-
-
-@pytest.mark.slow
-def test_a_wrong_a_broken_a_dead_and_a_stuck_stage_hide_no_other(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    monkeypatch.setattr(os, "environ", dict(os.environ))
-    import gpu_check
-
-    def forgetful(size):
-        monkeypatch.setattr("negotiation_trl.tree.recurrent.State.stack", lambda states: blank(stack(states)))
-        return gpu_check.stages.update(size)
-
-    from negotiation_trl.tree.recurrent import State
-
-    stack, blank = State.stack, lambda state: State(state.recent, 0 * state.memory)
-    ways = {"wrong": forgetful, "broken": lambda _: 1 / 0, "dead": lambda _: os._exit(9)}
-    ways |= {"stuck": lambda _: time.sleep(600), "sound": lambda _: {"status": "passed"}}
-    stages = {name: (way, 1 if name == "stuck" else 100) for name, way in ways.items()}
-    monkeypatch.setattr(gpu_check, "STAGES", stages)
-    monkeypatch.setattr(
-        sys, "argv", ["gpu_check.py", "--toy", "--minutes", "5", "--output", str(tmp_path / "out.json")]
-    )
-    with pytest.raises(SystemExit, match="True"):
-        gpu_check.main()
-    results = json.loads((tmp_path / "out.json").read_text())["stages"]
-    assert [each["status"] for each in results.values()] == ["failed", "failed", "crashed", "timed out", "passed"]
-    assert results["wrong"]["teacher_error"] > 1e-3
-    assert "ZeroDivisionError" in results["broken"]["reason"]

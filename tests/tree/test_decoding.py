@@ -8,9 +8,8 @@ from dataclasses import replace
 
 import pytest
 import torch
+from gpu_stand_ins import decode_as_on_a_gpu
 from models import byte_tokenizer, count_tokens, direct_logprobs, local_player, log, random_model, weights_of
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from negotiation_trl.players.local.drawing import PlainSampler
 from negotiation_trl.players.local.sampler import Draft, Sampling
@@ -127,48 +126,10 @@ def test_no_cache_outlives_a_rollout_to_meet_new_weights():
     assert list(turn.logprobs) == pytest.approx(direct_logprobs(player.sampler.weights.model, turn).tolist(), abs=1e-4)
 
 
-class Tape(TorchDispatchMode):
-    """As a CUDA graph does, it repeats the recorded kernels on the same memory, and none of the Python between them."""
-
-    def __init__(self):
-        super().__init__()
-        self.calls, self.replays = [], 0
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        name = operator.overloadpacket.__name__
-        assert name not in ("_local_scalar_dense", "nonzero")
-        assert name != "lift_fresh" or not args[0].dim()  # it would be copied from the host
-        result = operator(*args, **kwargs or {})
-        self.calls.append((operator, args, kwargs or {}, result))
-        return result
-
-    def replay(self):
-        self.replays += 1
-        for operator, args, kwargs, result in self.calls if self.replays > 1 else []:  # recording took the first step
-            again = operator(*args, **kwargs)
-            for kept, new in zip(tree_leaves(result), tree_leaves(again), strict=True):
-                if torch.is_tensor(kept) and kept.data_ptr() != new.data_ptr():  # neither a view nor in place
-                    kept.copy_(new)
-
-
 @pytest.fixture
 def tapes(monkeypatch):
-    """Decodes as on a GPU: in bursts, and with a static decoder's steps replayed."""
-    made = []
-
-    def capture(step, device):
-        with Tape() as tape:
-            step()
-        made.append(tape)
-        return tape.replay
-
-    monkeypatch.setattr("negotiation_trl.players.local.drawing.is_gpu", lambda device: True)
-    monkeypatch.setattr("negotiation_trl.players.local.drawing.BURST", 4)
     monkeypatch.setattr("negotiation_trl.players.local.player.ANSWER_TOKENS", 7)
-    monkeypatch.setattr(decoding, "can_capture", lambda device: True)
-    monkeypatch.setattr(decoding, "runs_without_waiting", lambda step: step() or True)
-    monkeypatch.setattr(decoding, "capture", capture)
-    return made
+    return decode_as_on_a_gpu(monkeypatch)
 
 
 @pytest.mark.parametrize("static", [False, True], ids=["eager", "replayed"])

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from gpu_stand_ins import attend_as_on_a_gpu
 from hypothesis import given
 from hypothesis import strategies as st
 from models import ARCHITECTURES, GradientSpy, count_tokens, direct_logprobs, gradient_of, random_model, relative_error
@@ -93,26 +94,9 @@ def test_it_holds_with_checkpointing_and_lora(model_type, lora, checkpointing):
     check_against_plain_rows(random_model(model_type), lora, checkpointing)
 
 
-def attention_as_documented(query, key, value, query_bounds, key_bounds, *longest, scale, window_size, enable_gqa):
-    """What PyTorch's `varlen_attn` computes on a GPU: a sequence's queries stand at the end of its keys."""
-    assert longest == (query_bounds.diff().max(), key_bounds.diff().max())
-    assert query_bounds.dtype == key_bounds.dtype == torch.int32
-    outputs, (left, right) = [], window_size
-    queries, keys, values = (
-        each.transpose(0, 1).split(bounds.diff().tolist(), 1)
-        for each, bounds in ((query, query_bounds), (key, key_bounds), (value, key_bounds))
-    )
-    for q, k, v in zip(queries, keys, values, strict=True):
-        ahead = torch.arange(k.size(1)) - torch.arange(k.size(1))[-q.size(1) :, None]
-        mask = (ahead <= right) & ((ahead >= -left) | (left < 0))
-        outputs.append(torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, scale=scale, enable_gqa=True))
-    return torch.cat(outputs, 1).transpose(0, 1)
-
-
 @pytest.mark.parametrize("model_type", ["granite", "gemma3_text", "qwen3_5_text"])
 def test_one_attention_call_for_a_whole_pass_is_exact(monkeypatch, model_type):
-    monkeypatch.setattr("negotiation_trl.tree.branches.has_varlen_attention", lambda *_: True)
-    monkeypatch.setattr("torch.nn.attention.varlen.varlen_attn", attention_as_documented)
+    attend_as_on_a_gpu(monkeypatch)
     check_against_plain_rows(random_model(model_type), checkpointing="plain")
 
 

@@ -1,5 +1,7 @@
 """Keeps a reply within a grammar: which tokens may come next, and which ones the grammar forces."""
 
+from __future__ import annotations
+
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,17 +9,21 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import groupby
 from types import SimpleNamespace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper, hf
 from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedModel
 
 from ...errors import InputError
 from ...games.grammar import Frame, literal
-from .chat import ChatFormat
+
+if TYPE_CHECKING:  # the GPU check decodes where only torch and transformers are installed
+    from llguidance import LLMatcher, LLTokenizer
+
+    from .chat import ChatFormat
 
 FEW = 512  # allowed tokens, up to which only their rows of the output head are computed
 
@@ -26,6 +32,8 @@ class Vocabulary:
     """A chat format's tokens as llguidance knows them."""
 
     def __init__(self, chat: ChatFormat) -> None:
+        from llguidance import hf
+
         self._chat, self._options = chat, ""
         try:
             self.tokens = hf.from_tokenizer(chat.tokenizer, eos_token=chat.tokenizer.eos_token_id or chat.end_of_turn)
@@ -33,6 +41,8 @@ class Vocabulary:
             self.tokens, self._options = self._by_pieces(), '"no_forcing": true'
 
     def _by_pieces(self) -> LLTokenizer:
+        from llguidance import LLTokenizer, TokenizerWrapper
+
         chat = self._chat
         pieces = [chat.piece(id_).encode() for id_ in range(len(chat.tokenizer))]
         special = [id_ for id_ in range(len(pieces)) if chat.is_marker(id_) or id_ == chat.tokenizer.unk_token_id]
@@ -65,12 +75,14 @@ class Vocabulary:
         return " ".join(pieces), size
 
     def check(self, grammar: str) -> None:
+        from llguidance import LLMatcher
+
         if error := LLMatcher.validate_grammar(grammar, self.tokens):
             raise InputError(
                 f"llguidance cannot follow it ({' '.join(error.split())[:300]}). Use plain classes and groups."
             )
 
-    def guide(self, grammar: str) -> "Guide":
+    def guide(self, grammar: str) -> Guide:
         return Guide(grammar, _matcher(self, grammar).deep_copy(), self._chat.end_of_turn)
 
 
@@ -87,6 +99,8 @@ def vocabulary_of(chat: ChatFormat) -> Vocabulary:
 
 @lru_cache(maxsize=256)
 def _matcher(vocabulary: Vocabulary, grammar: str) -> LLMatcher:
+    from llguidance import LLMatcher
+
     return LLMatcher(vocabulary.tokens, grammar, log_level=0)
 
 
@@ -150,7 +164,7 @@ class Allowed:
     barred: Tensor  # (positions, those ids)
 
     @classmethod
-    def of(cls, masks: Sequence[bytes | None], size: int, device: torch.device, narrow: bool = True) -> "Allowed":
+    def of(cls, masks: Sequence[bytes | None], size: int, device: torch.device, narrow: bool = True) -> Allowed:
         """A position with no mask allows all of the `size` tokens."""
         distinct = {mask: row for row, mask in enumerate(dict.fromkeys(masks))}
         ids = None
