@@ -23,7 +23,7 @@ release-check: install .venv/.slow .venv/.vllm
 
 # In the active environment, since .venv's pinned torch may not be the build that the GPU needs.
 gpu-check:
-	PYTHONPATH=$(CURDIR) $(GPU_PYTHON) benchmarks/gpu_check.py $(FLAGS)
+	$(GPU_PYTHON) -m negotiation_trl.run.gpu_check $(FLAGS)
 
 gpu-test:
 	$(GPU_PYTHON) -m pytest -m gpu

@@ -41,13 +41,6 @@ def build_model(architecture: str, layers: int, quick: bool) -> Any:
     return transformers.AutoModelForCausalLM.from_config(config)
 
 
-def config_of_9b(layers: int = 32) -> Any:
-    """The text model of Qwen3.5-9B, in which every fourth layer attends and the others are recurrent."""
-    sizes = {"hidden_size": 4096, "intermediate_size": 12_288, "vocab_size": 248_320, "num_hidden_layers": layers}
-    attention = {"num_attention_heads": 16, "num_key_value_heads": 4, "head_dim": 256}
-    return transformers.Qwen3_5TextConfig(**sizes, **attention, linear_num_key_heads=16, linear_num_value_heads=32)
-
-
 def build_tokenizer(vocabulary: int) -> Any:
     """A word is a token, so a text's length in tokens is known."""
     special = ["<|pad|>", "<|end|>", "<|system|>", "<|user|>", "<|assistant|>", "<unk>"]

@@ -20,12 +20,10 @@ from transformers import (
 )
 
 from ...errors import InputError, require
-from ...storage.formats import Document, Record
+from ...storage.formats import FINGERPRINT, Record
 from ...storage.reading import read_json
 from ..folders import base_of, base_revision, find_file, locate
 
-# Beside a saved model: a few of its logits and, for an adapter, how the model under it was loaded.
-FINGERPRINT = Document("fingerprint.json", marks=("ids",))
 _GEMMAS_TEXT = {r"^language_model\.model\.": "model.", r"^language_model\.lm_head\.": "lm_head."}
 
 
