@@ -71,6 +71,8 @@ def _parser() -> argparse.ArgumentParser:
 
     _add_evaluation_settings(command("eval", commands.evaluate, "evaluate a buyer against a seller"))
 
+    _add_exploit_settings(command("exploit", commands.exploit, "search for the opponent that takes most from a player"))
+
     compare = command(
         "compare", commands.compare, "paired differences between evaluations or runs, with seeds as one arm"
     )
@@ -147,13 +149,7 @@ def _add_game(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--game", metavar="NAME|PATH", help=f"{_GAME_HELP} (price)")
     add("--game-options", metavar="JSON", help="for the Options of your own game")
-    add(
-        "--budget-ratio", metavar="R", type=ratio, help=f"of budget to list price; {NONE} keeps the catalogue's budgets"
-    )
-
-
-def ratio(text: str) -> float | str:
-    return text if text == NONE else float(text)
+    add("--budget-ratio", metavar="R", help=f"of budget to list price, or a range: 0.6,1; {NONE} keeps the catalogue's")
 
 
 def _add_rules(parser: argparse.ArgumentParser) -> None:
@@ -161,7 +157,8 @@ def _add_rules(parser: argparse.ArgumentParser) -> None:
     _add_game(parser)
     add("--game-reward", metavar="PATH", help=f"your function of the episode, or {NONE} for the game's own reward")
     add("--max-turns", metavar="N", type=int, help="of each side (6)")
-    add("--first-mover", choices=["buyer", "seller"], help="the side that speaks first (buyer)")
+    add("--min-turns", metavar="N", type=int, help="draw each episode's turns from this up to --max-turns")
+    add("--first-mover", choices=["buyer", "seller", "either"], help="the side that speaks first (buyer)")
     add("--currency", metavar="SIGN", help="in which prices are written, such as € or CHF ($)")
     add(
         "--seller-attempts", metavar="N", type=int, help="the opponent's invalid replies in a row that are too many (6)"
@@ -179,7 +176,11 @@ def _add_evaluation_settings(parser: argparse.ArgumentParser) -> None:
     parser.argument_default = argparse.SUPPRESS  # so that the defaults are those of `evaluate`
     add = parser.add_argument
     add("--buyer", metavar="SPEC", required=True, help=_SPEC_HELP)
-    add("--seller", metavar="SPEC", help="the same kinds as --buyer, or scripted:suite for four scripts at once")
+    add(
+        "--seller",
+        metavar="SPEC",
+        help="the same kinds as --buyer, or several: scripted:suite, :strangers or :population",
+    )
     add("--environment", metavar="PATH", help="your own, in place of the game: --buyer plays the rows of --catalog")
     _add_rules(parser)
     add("--catalog", metavar="SOURCE", help=f"{_SOURCE_HELP} (amazon)")
@@ -198,6 +199,20 @@ def _add_evaluation_settings(parser: argparse.ArgumentParser) -> None:
     add("--max-context-length", metavar="N", type=int, help="tokens in a local model's prompt (32768)")
     add("--batch-size", metavar="N", type=int, help="episodes played at once (64)")
     add("--overwrite", action="store_true", help="start afresh in a folder that holds an evaluation")
+
+
+def _add_exploit_settings(parser: argparse.ArgumentParser) -> None:
+    parser.argument_default = argparse.SUPPRESS
+    add = parser.add_argument
+    add("player", metavar="PLAYER", help=_SPEC_HELP)
+    add("--output-dir", metavar="DIR", required=True, help="for exploit.json, and the evaluation against what is found")
+    add("--role", choices=["buyer", "seller"], help="the player's (buyer)")
+    add("--budget", metavar="N", type=int, help="the episodes that the search may play (1500)")
+    add("--seed", metavar="N", type=int, help="(0)")
+    add("--catalog", metavar="SOURCE", help=f"{_SOURCE_HELP} (demo)")
+    _add_rules(parser)
+    _add_catalog_settings(parser)
+    add("--overwrite", action="store_true", help="start afresh in a folder that holds a result")
 
 
 def _add_notation(parser: argparse.ArgumentParser) -> None:

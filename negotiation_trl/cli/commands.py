@@ -75,6 +75,13 @@ def evaluate(**settings: Any) -> None:
     print(f"eval.json, episodes.jsonl and report.html are in {printable(settings['output_dir'])}")
 
 
+def exploit(**settings: Any) -> None:
+    from ..run.exploit import describe_exploit, exploit
+
+    print(f"\n{describe_exploit(exploit(**settings))}")
+    print(f"\nexploit.json, episodes.jsonl and report.html are in {printable(settings['output_dir'])}")
+
+
 def compare(folders: list[Path], style: str) -> None:
     from ..evaluation.compare import compare
     from ..evaluation.tables import describe_comparison

@@ -64,7 +64,7 @@ class ServedGame(env_server.Environment):
             if type(seed) is not int:
                 raise InputError(f"`seed` is {seed!r:.80}; it must be a whole number.")
             product = self._product(given, seed)
-        self._environment = GameEnvironment(self._game, product, self._opponent, seed)
+        self._environment = GameEnvironment(*self._game.drawn(product, seed), self._opponent, seed)
         self._steps = 0
         return await self._observe(self._environment, self._environment.reset())
 

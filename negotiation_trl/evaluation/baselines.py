@@ -16,7 +16,7 @@ def baselines_for(game: GameSetup, opponents: Sequence[PlayerSpec], repeats: int
     if any(spec.kind in ("server", "object") for spec in opponents):
         return {}, 0
     free = all(spec.kind == "script" for spec in opponents)
-    return {name: game.script(name, game.rules.role) for name in game.baselines()}, repeats if free else 1
+    return {name: game.stand_in(name) for name in game.baselines()}, repeats if free else 1
 
 
 def play_baselines(

@@ -1,6 +1,7 @@
 """Compares evaluations or training runs, with the seeds of a recipe pooled into one arm. The report shows it too."""
 
 import json
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -143,12 +144,14 @@ class Arm:
         return list(by_seed.values())
 
     def worst_opponent(self, dataset: str | None) -> str | None:
-        """The one of the suite against which it earns least, if it met the suite."""
+        """The one against which it earns least, if it met several."""
         results = [folder.results[dataset] for folder in self.counted(dataset)]
         if not results or not results[0].opponents:
             return None
         means = reduce(add, (result.tally for result in results)).means()
-        return min(results[0].opponents, key=lambda name: means[reward_against(name)] or 0.0)
+        return min(
+            results[0].opponents, key=lambda name: math.inf if (mean := means[reward_against(name)]) is None else mean
+        )
 
 
 def pool(folders: Sequence[Folder]) -> list[Arm]:
@@ -229,8 +232,9 @@ def _notes_on_arm(arm: Arm) -> Iterator[str]:
     if len(arm.folders) > 1:
         kind = "seed" if arm.has_several_models else "seed of the evaluation"
         yield f"{arm.name} pools {', '.join(each.name for each in arm.folders)}, which differ only in the {kind}."
-    if worst := arm.worst_opponent(None):
-        yield f"The worst case of {arm.name} is against {worst}."
+    for dataset in arm.folders[0].results:
+        if worst := arm.worst_opponent(dataset):
+            yield f"The worst case of {arm.name} is against {worst}."
     for folder in arm.folders:
         if not folder.results:
             yield f"{folder.name} has no held-out result, and is left out."

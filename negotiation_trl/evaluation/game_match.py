@@ -1,16 +1,19 @@
-"""A buyer against a seller, or one of them against the whole suite of scripts, on a game's scenarios."""
+"""A buyer against a seller, or one of them against a group of scripts, on a game's scenarios."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 from typing import TYPE_CHECKING, cast
 
 from ..errors import located
 from ..games.coach import COACH, saved_coach
 from ..games.environment import GameEnvironment
 from ..games.logs import to_record
+from ..games.population import GROUPS, HELD_OUT, POPULATION
 from ..games.registry import GAMES
 from ..games.rules import OTHER, Role
-from ..games.scripts import SUITE, WHOLE_SUITE, PlayerFor, Privileged
+from ..games.scripts import PlayerFor, Privileged
 from ..games.setup import GameSetup
 from ..games.splits import Scenario
 from ..games.state import State
@@ -45,7 +48,7 @@ class GameMatch(Match):
             game.opening("buyer", scenario)  # refuses a scenario that lacks what the prompt shows
         game.check(self.scenarios[0])
         opponent = self.specs[self._other]
-        names = SUITE if opponent.name == WHOLE_SUITE else []
+        names = [*GROUPS.get(str(opponent.name), []), *(HELD_OUT if opponent.name == POPULATION else [])]
         self._suite = {name: game.script(name, self._other, opponent.persona) for name in names}
         self.repeats = self.episodes * max(len(self._suite), 1)
         prepared = {role: self._prepare(role) for role in reversed(OTHER)}
@@ -92,11 +95,10 @@ class GameMatch(Match):
         """Seeded by the scenario, so that two players meet the same opponents and their difference is paired."""
         scenario, role, other = self.scenarios[index], self._role, self._other
         seeds = {each: derive_seed(self.seed, scenario.codename, repeat, each) for each in OTHER}
+        game, scenario = self.game.drawn(scenario, seeds[other])
         players = {each: make(scenario, seeds[OTHER[each]]) for each, make in self._players.items()}
         label = list(self._suite)[repeat // self.episodes] if self._suite else None
-        environment = GameEnvironment(
-            self.game, scenario, self._suite[label] if label else players[other], seeds[other]
-        )
+        environment = GameEnvironment(game, scenario, self._suite[label] if label else players[other], seeds[other])
         environment.result.opponent = label
         return Episode(environment, Conversation(stand_in or players[role], seeds[role]))
 
@@ -116,10 +118,19 @@ class GameMatch(Match):
         }
 
     def _against_each(self, groups: Sequence[Sequence[Measured]]) -> Record:
-        parts = zip(*(in_groups(group, len(self._suite)) for group in groups), strict=True)
-        metrics = {name: intervals(Tally.of(part)) for name, part in zip(self._suite, parts, strict=True)}
+        parts = dict(
+            zip(self._suite, zip(*(in_groups(each, len(self._suite)) for each in groups), strict=True), strict=True)
+        )
+        tallies = {name: Tally.of(part) for name, part in parts.items()}
+        metrics = {name: intervals(tally) for name, tally in tallies.items()}
         worst = min(metrics, key=lambda name: metrics[name]["reward"]["mean"] or 0.0)
+        strangers = [tally for name, tally in tallies.items() if name in HELD_OUT]
         return {
+            **(
+                {"held_out": {"products": len(groups), "metrics": intervals(reduce(add, strangers))}}
+                if strangers
+                else {}
+            ),
             "by_opponent": {name: {"products": len(groups), "metrics": each} for name, each in metrics.items()},
             "worst_case": {"opponent": worst, "reward": metrics[worst]["reward"]},
         }

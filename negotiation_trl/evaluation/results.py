@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
 from ..errors import InputError
 from ..games.logs import rule_settings
-from ..games.rules import OTHER, READER
+from ..games.population import HELD_OUT
+from ..games.rules import BOTH, EITHER, OTHER, READER
 from ..protocols import derive_seed
 from ..storage.formats import EPISODES, STATUS, Record
 from ..storage.logs import Group, by_evaluation
@@ -19,7 +19,7 @@ from .intervals import Tally
 from .metrics import Measured, Played, measured, read_measured
 from .settings import ROW, Origin, differences, scored_role, unit_of
 
-GAIN = "reward/gain"
+GAIN, AGAINST_STRANGERS = "reward/gain", "reward/held_out_families"
 _OWN_WEIGHTS = re.compile(r"\b(initial|snapshot)\b")  # among a run's opponents
 _OPPONENT = re.compile(r"(opponent|persona).*(?<!\.digest)")
 _START = re.compile(r"model_name_or_path|model_revision|warm_start_\w+")
@@ -42,7 +42,7 @@ class Result:
     conditions: dict[str, object]  # what a result must share with another to be compared with it
     step: int | None = None  # None for an evaluation
     against_itself: bool = False  # whether its opponent's weights came from its own run
-    opponents: Sequence[str] = ()  # of the suite. The tally has a metric `reward_against(name)` for each
+    opponents: Sequence[str] = ()  # if it met several. The tally has a metric `reward_against(name)` for each
     identities: Record = field(default_factory=dict)  # of the user's own code and rows among the conditions
     reader: int = READER  # of replies
 
@@ -125,8 +125,10 @@ def tally_of(path: Path, stored: Record) -> Tally:
 
 
 def _measures(episode: Measured, opponent: str | None, suite: Sequence[str]) -> dict[str, float | None]:
-    """The reward comes first, and then the reward against each of the suite."""
+    """The reward comes first, and then that against the held-out families and against each opponent."""
     by_opponent = {reward_against(name): episode.reward if name == opponent else None for name in suite}
+    if any(name in HELD_OUT for name in suite):
+        by_opponent = {AGAINST_STRANGERS: episode.reward if opponent in HELD_OUT else None} | by_opponent
     return {"reward": episode.reward} | by_opponent | episode.measures()
 
 
@@ -180,31 +182,47 @@ def _in_an_environment(groups: Sequence[Group], run: Record, settings: Record) -
 
 
 def _in_a_game(groups: Sequence[Group], run: Record, settings: Record) -> Result:
-    skim = partial(Played.from_record, only_to_measure=True)
-    played, rows = next(groups[0].read(skim)), []
+    config = run.get("config", {})
+    labels = str(run.get("opponent")).split(", ")
+
+    def skim(record: Record) -> tuple[Played, str | None]:
+        episode = Played.from_record(record, only_to_measure=True)
+        return replace(episode, both_roles=config.get("role") == BOTH), record.get("opponent")
+
+    (played, is_pooled), rows = next(groups[0].read(skim)), []
+    opponents = labels if is_pooled else []
+    draws_budgets = isinstance(getattr(played.episode.game.options, "budget_ratio", None), tuple)
 
     def measures(group: Group) -> list[dict[str, float | None]]:
         episodes = list(group.read(skim))
-        rows.append(episodes[0].episode.case.to_row())
-        return [each.measures() for each in episodes]
+        rows.append(episodes[0][0].episode.case.to_row() | ({"budget": None} if draws_budgets else {}))
+        return [_measures(each, opponent, opponents) for each, opponent in episodes]
 
     tally = Tally.of_measures(map(measures, progress(groups, "Measuring", unit="group")), played.totals, played.range)
     first = played.episode
-    other = OTHER[first.rules.role]
+    other = "seller" if played.both_roles else OTHER[first.rules.role]
     opponent = {key: value for key, value in settings.items() if _OPPONENT.fullmatch(key)}
     opponent["prompt"] = {key: text for key, text in run.get("prompts", {}).items() if key.startswith(other)}
     own_weights = _OWN_WEIGHTS.findall(f"{run.get('opponent')} {run.get('config', {}).get('opponent')}")
     if own_weights:
         opponent |= {key: value for key, value in settings.items() if _START.fullmatch(key)}
     conditions: dict[str, object] = {
-        "game": rule_settings(first.game) | {"game_reward": settings.get("game_reward")},
+        "game": rule_settings(first.game) | _as_drawn_from(config) | {"game_reward": settings.get("game_reward")},
         "products": _fingerprint(rows),
         other: opponent,
     }
     against_itself = "snapshot" in own_weights or bool(own_weights and settings.get("warm_start_steps"))
     step = groups[0].step or 0
     noun = first.game.Catalog.noun
-    return Result(tally, _unscored(groups), noun, conditions, step, against_itself, reader=first.rules.reader)
+    return Result(
+        tally, _unscored(groups), noun, conditions, step, against_itself, opponents, reader=first.rules.reader
+    )
+
+
+def _as_drawn_from(config: Record) -> Record:
+    """The run's own rules, where they vary: an episode has only those that were drawn for it."""
+    varies = config.get("min_turns") or config.get("first_mover") == EITHER or config.get("role") == BOTH
+    return {name: config.get(name) for name in ("min_turns", "max_turns", "first_mover", "role")} if varies else {}
 
 
 def _unscored(groups: Sequence[Group]) -> int:

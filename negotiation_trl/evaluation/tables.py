@@ -22,7 +22,7 @@ def describe_evaluation(result: Record) -> str:
     settings = result["settings"]
     units = f"{unit_of(settings)}s"
     counts = f"{settings['products']['count']} {units}, {result['episodes']} episodes, {result['unscored']} unscored"
-    metrics = [[name, _cell(value)] for name, value in result["metrics"].items() if _is_worth_a_row(name, [value])]
+    metrics = [[name, cell(value)] for name, value in result["metrics"].items() if _is_worth_a_row(name, [value])]
     tables = [[["metric", "mean [95% interval]"], *metrics]]
     if "outcomes" in result:
         tables.append([["outcome", "episodes"], *([str(name), str(n)] for name, n in result["outcomes"].items())])
@@ -43,14 +43,15 @@ def describe_evaluation(result: Record) -> str:
 
 
 def _breakdown(result: Record, kind: str, units: str) -> list[list[str]]:
-    """The table by opponent ends with the mean and the worst case."""
+    """The table by opponent ends with the mean, the held-out families and the worst case."""
     parts, shown = result[f"by_{kind}"], [metric for metric in _BROKEN_DOWN if metric in result["metrics"]]
     if kind == "opponent":
         worst = result["worst_case"]["opponent"]
         mean = {"products": result["settings"]["products"]["count"], "metrics": result["metrics"]}
-        parts = parts | {"mean": mean, f"worst case ({worst})": parts[worst]}
+        held_out = {"held-out families": result["held_out"]} if "held_out" in result else {}
+        parts = parts | {"mean": mean} | held_out | {f"worst case ({worst})": parts[worst]}
     rows = [
-        [name, str(part["products"]), *(_cell(part["metrics"][metric]) for metric in shown)]
+        [name, str(part["products"]), *(cell(part["metrics"][metric]) for metric in shown)]
         for name, part in parts.items()
     ]
     return [[kind, units, *shown], *rows]
@@ -113,7 +114,7 @@ def _comparison_rows(runs: Sequence[Compared], kind: str) -> list[list[str]]:
         if _is_worth_a_row(metric, [run.metrics[metric] for run in runs]):
             for run in runs:
                 difference = _difference(run.difference[metric]) if run.difference else ""
-                rows.append([metric if run is runs[0] else "", run.name, _cell(run.metrics[metric]), difference])
+                rows.append([metric if run is runs[0] else "", run.name, cell(run.metrics[metric]), difference])
     return rows if len(runs) > 1 else [row[:-1] for row in rows]
 
 
@@ -138,7 +139,7 @@ def _has_too_few(value: Interval) -> bool:
     return value["mean"] is not None and value["low"] is None
 
 
-def _cell(value: Interval, sign: str = "") -> str:
+def cell(value: Interval, sign: str = "") -> str:
     if value["mean"] is None:
         return "-"
     style = f"{sign}.{0 if abs(value['mean']) >= 1000 else 3}f"
@@ -148,7 +149,7 @@ def _cell(value: Interval, sign: str = "") -> str:
 
 def _difference(value: Interval) -> str:
     low, high = value["low"], value["high"]
-    return _cell(value, "+") + (" *" if low is not None and high is not None and (low > 0 or high < 0) else "")
+    return cell(value, "+") + (" *" if low is not None and high is not None and (low > 0 or high < 0) else "")
 
 
 def _markdown_table(rows: Sequence[Sequence[str]]) -> str:

@@ -82,6 +82,10 @@ class Display:
         """For `feedback: oracle`."""
         return f"The other side was told: {'; '.join(self.told(episode, OTHER[episode.rules.role]))[:500]}"
 
+    def secret_and_signs(self, episode: State) -> list[float] | None:
+        """For `exploit`: the scored side's secret as one number, and then those of its offers that may show it."""
+        return None
+
     def heading(self, episode: State) -> list[str]:
         """For the terminal, as is `agreement`."""
         title, codename = self.title(episode), episode.case.codename

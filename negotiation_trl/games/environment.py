@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from ..protocols import Conversation, Feedback, Interruption, Message, Player, Reply, Step
 from .moves import Statement
+from .population import Families, Member
 from .rules import OTHER
 from .splits import Scenario
 from .state import State
@@ -17,6 +18,8 @@ class GameEnvironment:
     def __init__(self, game: "GameSetup", scenario: Scenario, opponent: Player, seed: int) -> None:
         self.game, self._scenario = game, scenario
         self.result = game.begin(scenario)
+        opponent = opponent.member(seed) if isinstance(opponent, Families) else opponent
+        self.result.opponent_spec = str(opponent) if isinstance(opponent, Member) else None
         self.waits = getattr(opponent, "waits", False)
         self._opponent = Conversation(opponent, seed, game.opening(OTHER[game.rules.role], scenario))
 

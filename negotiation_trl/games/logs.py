@@ -58,6 +58,7 @@ def to_record(episode: State, **extras: object) -> Record:
         **({"game_reward": episode.own_score.by} if episode.own_score else {}),
         **({} if episode.persona == "neutral" else {"persona": episode.persona}),
         **({"opponent": episode.opponent} if episode.opponent else {}),
+        **({"opponent_spec": episode.opponent_spec} if episode.opponent_spec else {}),
         "turns": list(map(_as_logged, episode.turns)),
     }
     return EPISODES.stamped(record)
@@ -92,14 +93,23 @@ def measure(episode: State, tokens: int | None) -> Measures:
     return values | {name: outcome is each for name, each in _named_outcomes(role, episode.game.breach).items()}
 
 
+def for_both_roles(measures: Measures, episode: State) -> Measures:
+    """Under the same names for either role, and with each role's reward apart."""
+    blank: Measures = {"reward": None, **{f"reward/as_{role}": None for role in OTHER}}
+    for role in OTHER:
+        blank |= dict.fromkeys([f"{role}_error_rate", f"{role}_resamples"])
+        blank |= dict.fromkeys(_named_outcomes(role, episode.game.breach), False)
+    return blank | measures | {f"reward/as_{episode.rules.role}": episode.reward}
+
+
 @cache
 def _named_outcomes(role: Role, breach: Slip | None) -> dict[str, Outcome]:
     return {f"outcome/{each.value}": each for each in outcomes_of(role, breach)}
 
 
-def vital_signs(metrics: Mapping[str, Any], role: Role) -> Measures:
+def vital_signs(metrics: Mapping[str, Any]) -> Measures:
     """The health signals, from a step's metrics."""
-    share = {slip: metrics.get(f"outcome/{slip.by(role).value}", 0.0) for slip in Slip}
+    share = {slip: sum(metrics.get(f"outcome/{each.value}", 0.0) for each in slip.value) for slip in Slip}
     return {
         "format_errors": share[Slip.FORMAT] + share[Slip.TRUNCATED],
         "budget_violations": share[Slip.PAST_LIMIT] + share[Slip.RULE],

@@ -8,7 +8,7 @@ from inspect import isabstract
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, check_keys, located
+from ..errors import InputError, check_count, check_keys, check_number, located
 from ..functions import find_function
 from ..storage.files import whole
 from ..storage.formats import EPISODES, Record
@@ -18,14 +18,14 @@ from .logs import FLAT_OPTIONS, from_record
 from .multi_issue.game import MultiIssueGame
 from .price.game import PriceGame
 from .prompts import Prompts
-from .rules import DEFAULT, Rules
+from .rules import BOTH, DEFAULT, EITHER, Rules, Variety
 from .setup import GameSetup
 from .splits import Scenario
 from .state import State
 
 GAMES = [PriceGame.name, MultiIssueGame.name]
 _RULES = [each.name for each in fields(Rules)]
-SETTINGS = [*(name for name in _RULES if name != "reader"), *FLAT_OPTIONS, "game_options"]
+SETTINGS = [*(name for name in _RULES if name != "reader"), "min_turns", *FLAT_OPTIONS, "game_options"]
 DEFAULTS = {each.name: each.default for each in (*fields(Rules), *fields(PriceGame.Options))} | {"game": DEFAULT}
 
 
@@ -49,8 +49,16 @@ def find_game(name: object) -> type[Game]:
 
 def make_game(name: object = None, settings: Mapping[str, Any] | None = None, **more: Any) -> GameSetup:
     """`settings` are named as the flags are, and may hold others too. `more` are fields of the setup."""
-    game = _with_settings(find_game(name), settings or {})
-    return GameSetup(game, more.pop("prompts", None) or _default_prompts(game.Prompts.load), **more)
+    given = dict(settings or {})
+    variety = Variety(whole(given.get("min_turns")), given.get("first_mover") == EITHER, given.get("role") == BOTH)
+    given |= dict.fromkeys(variety.settings)
+    game = _with_settings(find_game(name), given)
+    if variety.min_turns is not None:
+        check_count("min_turns", variety.min_turns)
+        check_number("min_turns", variety.min_turns, 1, game.rules.max_turns)
+    if variety.both_roles:  # the game checks its options against each
+        _with_settings(type(game), given | {"role": "seller"})
+    return GameSetup(game, more.pop("prompts", None) or _default_prompts(game.Prompts.load), variety=variety, **more)
 
 
 @cache

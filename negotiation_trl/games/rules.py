@@ -9,6 +9,7 @@ from ..errors import InputError, check_choice, check_count
 Role = Literal["buyer", "seller"]
 OTHER: dict[Role, Role] = {"buyer": "seller", "seller": "buyer"}
 READER = 2  # the version of the reader of replies. Whatever was stored with none was read by the first
+EITHER, BOTH = "either", "both"  # as `first_mover` and as `role`
 DEFAULT = "price"  # also the game of whatever was stored with no game's name
 
 
@@ -33,6 +34,20 @@ class Rules:
     def changed(self) -> dict[str, object]:
         """The settings that differ from their defaults."""
         return {key: value for key, value in asdict(self).items() if value != getattr(Rules, key) and key != "reader"}
+
+
+@dataclass(frozen=True)
+class Variety:
+    """Which rules are drawn anew for each group. Until then, `Rules` has the most turns, and the buyer for both."""
+
+    min_turns: int | None = None
+    either_opens: bool = False
+    both_roles: bool = False
+
+    @property
+    def settings(self) -> dict[str, object]:
+        given = {"min_turns": self.min_turns, "first_mover": self.either_opens and EITHER}
+        return {name: value for name, value in (given | {"role": self.both_roles and BOTH}).items() if value}
 
 
 class Outcome(Enum):

@@ -117,7 +117,6 @@ SUITE: dict[str, Script] = {
     "scripted:tit_for_tat": TitForTat(),
     "scripted:hard_headed": TimeDependent(beta=0.05, at_once=0.05, floor=0.585, models_opponent=True),
 }
-WHOLE_SUITE = "scripted:suite"
 _OF_ANY_GAME: dict[str, Player] = {
     "scripted": Trader(),
     "scripted:linear": TimeDependent(beta=1.0),

@@ -1,11 +1,12 @@
 """A game as one run plays it: with its prompts, its opponent's manner, and perhaps a reward of the user's."""
 
+import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ..errors import InputError, located
-from ..protocols import Feedback, Message, Player
+from ..protocols import Feedback, Message, Player, Reply, Request, derive_seed
 from ..storage.formats import Record
 from .coach import COACH, Coach
 from .feedback import write_feedback
@@ -14,12 +15,21 @@ from .lessons import Lesson
 from .logs import rule_settings, to_record
 from .moves import QUIT, spread_over
 from .own_reward import OwnReward
+from .population import BEST_RESPONSE, find_in_population
 from .prompts import Prompts
-from .rules import DEFAULT, OTHER, Role, Rules
+from .rules import DEFAULT, OTHER, Role, Rules, Variety
 from .scripts import Privileged, find_script
 from .splits import Catalog, Scenario
 from .state import State
 from .words import Words
+
+
+@dataclass(frozen=True)
+class _ByRole:
+    scripts: dict[Role, Player]
+
+    async def reply(self, request: Request) -> Reply:
+        return await self.scripts[request.view.role].reply(request)
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,7 @@ class GameSetup:
     persona: str = "neutral"
     oracle_feedback: bool = False
     own_reward: OwnReward | None = None
+    variety: Variety = Variety()  # noqa: RUF009 (it is frozen)
 
     @property
     def name(self) -> str:
@@ -62,15 +73,37 @@ class GameSetup:
         return replace(self, game=type(self.game)(replace(self.rules, **rules), self.game.options))
 
     @property
+    def roles(self) -> list[Role]:
+        """Those that are scored."""
+        return list(OTHER) if self.variety.both_roles else [self.rules.role]
+
+    @property
+    def rule_settings(self) -> Record:
+        """Named as the flags are."""
+        return rule_settings(self.game) | self.variety.settings
+
+    @property
     def settings(self) -> Record:
         """What two results must share to be set side by side."""
         named = {} if self.name == DEFAULT else {"name": self.name}
-        return named | rule_settings(self.game) | ({"game_reward": self.own_reward.name} if self.own_reward else {})
+        return named | self.rule_settings | ({"game_reward": self.own_reward.name} if self.own_reward else {})
 
     # Playing
 
     def scenario(self, row: object) -> Scenario:
         return self.catalog.case(row)
+
+    def drawn(self, scenario: Scenario, seed: int) -> tuple["GameSetup", Scenario]:
+        """The rules and the scenario of one group."""
+        rng, rules, variety = random.Random(derive_seed(seed, "situation")), self.rules, self.variety
+        scenario = self.catalog.varied(scenario, rng)
+        if variety == Variety():
+            return self, scenario
+        return replace(self, variety=Variety()).under(
+            max_turns=rng.randint(variety.min_turns or rules.max_turns, rules.max_turns),
+            first_mover=rng.choice(list(OTHER) if variety.either_opens else [rules.first_mover]),
+            role=rng.choice(self.roles),
+        ), scenario
 
     def begin(self, scenario: Scenario) -> State:
         return State(self.game, scenario, persona=self.persona)
@@ -109,6 +142,13 @@ class GameSetup:
     # Scripted players
 
     def find_script(self, name: str, role: Role, persona: str = "neutral") -> Player | Privileged:
+        if name == BEST_RESPONSE:
+            raise InputError(f"{name} adapts to a model in training. To find one for any player, run `exploit`.")
+        if drawn := find_in_population(name):
+            self.need_legal(name)
+            if persona != "neutral":
+                raise InputError(f"{name} draws its own manner, and has no `persona`. Remove that.")
+            return drawn
         if not name.startswith(COACH):
             if not (own := self.game.scripts(role)):
                 self.need_legal(name)
@@ -122,9 +162,14 @@ class GameSetup:
             raise InputError(f"{name} knows more than a player is told, so it is for `eval` only.")
         return script
 
+    def stand_in(self, name: str) -> Player:
+        """A script for the scored side, whichever that is."""
+        return _ByRole({role: self.script(name, role) for role in self.roles})
+
     def baselines(self) -> Sequence[str]:
         """The scripts that a report shows beside the scored side."""
-        return self.game.baselines[self.rules.role] if self.has_legal else []
+        names = ["scripted:linear"] if self.variety.both_roles else self.game.baselines[self.rules.role]
+        return names if self.has_legal else []
 
     def lessons(
         self, scenarios: Sequence[Scenario], seed: int, positions: Sequence[str] = (), deadline: bool = False

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import os
+import random
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -118,6 +119,10 @@ class Catalog:
             raise InputError(f"{self.game.name} cannot take this row: {error}") from None
         codename = str(row.get("codename") or f"scenario_{short_hash(text)[:10]}")
         return OwnScenario(text, codename, str(row.get("category") or "other"), value)
+
+    def varied(self, scenario: Any, rng: random.Random) -> Any:
+        """As one group plays it, where an option is a range to draw from."""
+        return scenario
 
     def read(self, source: Any, reading: Reading) -> list[Any]:
         """In the catalogue's order."""

@@ -113,6 +113,14 @@ class View:
         """
         raise NotImplementedError
 
+    def by_list_price(self, share: float) -> float:
+        """The utility of a deal at that share of the list price. In a game that has none, the share itself.
+
+        Args:
+            share: From 0 to 1.
+        """
+        return share
+
 
 def legal_pattern(view: View) -> Pattern:
     return pattern_of(view.forms, [*filter(None, [view.accept]), REJECT, QUIT])
@@ -162,6 +170,7 @@ class State:
     outcome: Outcome | None = None
     deal: Any = None  # the terms that were accepted
     opponent: str | None = None  # its label, in a pool
+    opponent_spec: str | None = None  # of a member of the population
     persona: str = "neutral"
     own_score: OwnScore | None = None
     _invalid_in_a_row: int = 0

@@ -15,7 +15,9 @@ from .manner import Manner
 from .runs import Run
 
 TINY = Path(__file__).parent / "tiny"
-BUNDLED = {name: TINY.with_name(name.replace("-", "_")) for name in ("tiny", "tiny-coachable", "tiny-trader")}
+BUNDLED = {
+    name: TINY.with_name(name.replace("-", "_")) for name in ("tiny", "tiny-coachable", "tiny-trader", "tiny-reader")
+}
 _OPTIONAL = ["chat_template_kwargs", "coach", "max_tokens", "run"]  # in a model's record
 _BESIDE_THE_WEIGHTS = ["config.json", "adapter_config.json", "tokenizer_config.json", "chat_template.jinja"]
 _SAMPLE_BYTES = 65_536

@@ -7,8 +7,8 @@ from pathlib import PurePath
 from urllib.parse import urlsplit
 
 from ..errors import InputError, check_number, located
+from ..games.population import GROUPS, STRANGERS
 from ..games.prompts import PERSONAS
-from ..games.scripts import SUITE, WHOLE_SUITE
 from .spec import PlayerSpec, from_flag
 
 _POOL_KEYS = ("weight", "cost", "label")
@@ -30,7 +30,8 @@ class Member:
 
 def parse_pool(given: object) -> list[Member]:
     """From one spec, or from a list of specs that may each add a `weight`, a `cost` and a `label`."""
-    given = [given] if given == WHOLE_SUITE else from_flag(given)
+    given = from_flag(given)
+    given = [given] if _is_group(given.get("name") if isinstance(given, Mapping) else given) else given
     if not isinstance(given, list | tuple):
         spec = PlayerSpec.parse(given)
         return [Member(spec, _label(spec))]
@@ -39,7 +40,8 @@ def parse_pool(given: object) -> list[Member]:
         with located(f"entry {number}"):
             settings = dict(each) if isinstance(each, Mapping) else {"name": each}
             own = {key: settings.pop(key) for key in _POOL_KEYS if key in settings}
-            for name in SUITE if settings.get("name") == WHOLE_SUITE else [settings.get("name")]:
+            names = GROUPS[settings["name"]] if _is_group(settings.get("name")) else [settings.get("name")]
+            for name in names:
                 spec = PlayerSpec.parse(settings | {"name": name})
                 members.append(Member(spec, **{"label": _label(spec), **own}))
     if not members:
@@ -51,8 +53,16 @@ def parse_pool(given: object) -> list[Member]:
     return members
 
 
+def _is_group(name: object) -> bool:
+    return isinstance(name, str) and name in GROUPS
+
+
 def _label(spec: PlayerSpec) -> str:
     name = spec.name or "initial"
+    if name.startswith(STRANGERS):
+        raise InputError(f"{name} is held out for `eval`, to show how a model does against strangers. Remove it.")
+    if spec.kind == "script":
+        name = name.partition("(")[0]  # a member's traits
     if spec.kind == "server":
         name = name.partition("#")[2] or urlsplit(name).netloc
     if spec.kind == "snapshot":

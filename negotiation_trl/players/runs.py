@@ -11,9 +11,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..games.rules import BOTH
 from ..errors import InputError
 from ..functions import digest_of, find_own_function
-from ..games.logs import rule_settings
 from ..games.own_reward import OwnReward
 from ..games.registry import DEFAULTS, SETTINGS, find_game, make_game
 from ..games.rules import DEFAULT, READER, Role
@@ -63,7 +63,9 @@ class Run:
 
     @property
     def role(self) -> Role | None:
-        return self.settings.get("role")
+        """A model of both sides is taken for a buyer, unless it is told otherwise."""
+        role = self.settings.get("role")
+        return "buyer" if role == BOTH else role
 
     @property
     def is_of_an_environment(self) -> bool:
@@ -101,8 +103,11 @@ class Run:
         is_same_game = given.get("game") is None or find_game(given["game"]).name == self.settings.get("game")
         own = self.settings if is_same_game and self.is_of_an_environment == ("environment" in given) else {}
         own = {name: value for name, value in own.items() if name in given and given[name] is None}
-        unfit = [] if given["role"] == self.role else ["game_reward"]  # it is written for the other side
+        unfit = (
+            [] if self.settings.get("role") in (given["role"], BOTH) else ["game_reward"]
+        )  # it is written for the other side
         unfit += ["below_cost"] if given["role"] == "seller" else []
+        unfit += ["min_turns"] if given.get("max_turns") else []
         if "catalog" in own:
             if needs_its_catalog and not self.catalog:
                 raise InputError(f"{self.model} was trained on {own['catalog']}, which is not here. Pass --catalog.")
@@ -164,7 +169,7 @@ def describe_game(game: GameSetup, source: Record) -> str:
     """As flags. `source` says where its scenarios come from."""
     always = {"game": game.name, "role": game.rules.role, "max_turns": game.rules.max_turns}
     reward = {"game_reward": game.own_reward and game.own_reward.path}
-    return as_flags(always | without_defaults(rule_settings(game.game) | reward | source))
+    return as_flags(always | without_defaults(game.rule_settings | reward | source))
 
 
 def without_defaults(settings: Record) -> Record:

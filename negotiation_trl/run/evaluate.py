@@ -1,7 +1,7 @@
 """Plays a buyer against a seller on held-out scenarios, or a model in an environment, and measures it."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -61,13 +61,14 @@ def evaluate(
     limit: int | None = None,
     game: str | type | None = None,
     game_reward: GameReward | None = None,
-    first_mover: Role | None = None,
-    budget_ratio: float | str | None = None,
+    first_mover: str | None = None,
+    budget_ratio: float | Sequence[float] | str | None = None,
     currency: str | None = None,
     environment: MakeEnvironment | str | None = None,
     legal_moves: bool | None = None,
     offers_in: str | None = None,
     game_options: Mapping[str, Any] | str | None = None,
+    min_turns: int | None = None,
 ) -> Record:
     """Write `eval.json` and `episodes.jsonl` into `output_dir`, and return what `eval.json` holds.
 
@@ -78,7 +79,8 @@ def evaluate(
 
     Args:
         buyer: A player spec: a script, a model's name or folder, a URL, a `Player`, or a mapping with settings.
-        seller: A player spec. "scripted:suite" is four opponents from the literature, each met `episodes` times.
+        seller: A player spec. "scripted:suite", "scripted:strangers" and "scripted:population" are several
+            opponents, each of which is met `episodes` times.
         catalog: What `load_catalog` takes or returns, or one dataset of products.
         output_dir: The folder for the results, the episodes and the report.
         role: The side that is scored.
@@ -106,14 +108,15 @@ def evaluate(
         game: "price", "multi_issue" for a deal over several issues, or your own `Game` or its dotted path.
         game_reward: A function of the `episode`, or its dotted path, that replaces the game's reward. With
             "none", a run's function is left aside.
-        first_mover: The side that speaks first.
-        budget_ratio: Every budget, as a share of the list price, in place of the catalogue's. "none" keeps those.
+        first_mover: The side that speaks first, or "either".
+        budget_ratio: Every budget, as a share of the list price, or a range to draw from. "none" keeps the catalogue's.
         currency: The sign or code with which prices are written and read.
         environment: What makes your own `Environment` from a row and a seed, or its dotted path. `buyer` then plays
             in it, on the rows that `catalog` holds, and there is no `seller`.
         legal_moves: Whether the scored model can write only allowed moves. By default, as it was trained.
         offers_in: "money" or "percent", in which it reads and writes prices. By default, as it was trained.
         game_options: For the `Options` of your own game.
+        min_turns: Draw each episode's turns from this number up to `max_turns`.
 
     Example:
     ```python
@@ -151,7 +154,7 @@ def evaluate(
     given |= {"show_price_history": show_price_history, "first_mover": first_mover, "budget_ratio": budget_ratio}
     given |= {"currency": currency, "validation_size": validation_size, "columns": columns, "decimal": decimal}
     given |= {"list_price": list_price, "test_split": test_split, "skip_incomplete": skip_incomplete}
-    given |= {"split_by": split_by or begun_by, "game_options": game_options}
+    given |= {"split_by": split_by or begun_by, "game_options": game_options, "min_turns": min_turns}
     in_an_environment = environment is not None or (seller is None and runs["buyer"].is_of_an_environment)
     given |= {"environment": environment} if in_an_environment else {}
     given = leading(runs[role], runs[OTHER[role]]).complete(given, needs_its_catalog=True)
@@ -159,7 +162,11 @@ def evaluate(
 
     match: Match
     if in_an_environment:
-        of_a_game = {name: value for name, value in changed_settings(chosen.game).items() if name != "max_turns"}
+        of_a_game = {
+            name: value
+            for name, value in (changed_settings(chosen.game) | chosen.variety.settings).items()
+            if name != "max_turns"
+        }
         of_a_game |= {"game": None if game == DEFAULT else game, "game_reward": game_reward}
         _refuse_beside_an_environment(seller=seller, persona=persona, prompts=prompts, **of_a_game)
         rows = load_rows(catalog := given.get("catalog", "demo"), split, reading)

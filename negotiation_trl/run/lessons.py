@@ -14,7 +14,7 @@ from ..games.grammar import has_room_for_talk
 from ..games.lessons import Lesson, lesson_from
 from ..games.registry import logs_in, read_log
 from ..games.replies import talk_and_action
-from ..games.rules import OTHER
+from ..games.rules import BOTH, OTHER
 from ..games.setup import GameSetup
 from ..players.manner import Manner
 from ..protocols import as_messages, derive_seed
@@ -43,8 +43,8 @@ def warm_start_examples(config: RecipeConfig, plan: RunPlan, setup: Setup, datas
 
 def _of_use(lessons: Iterable[Lesson], plan: RunPlan) -> Iterator[Lesson]:
     """The other side's part is worth its time only where the model plays that too."""
-    both = any(member.spec.is_policy for member in plan.pool)
-    return (each for each in lessons if both or each.role != OTHER[plan.role])
+    both = plan.role == BOTH or any(member.spec.is_policy for member in plan.pool)
+    return (each for each in lessons if both or each.role in (None, plan.role))
 
 
 def _scripted(game: GameSetup, dataset: Dataset, task: Bargaining, plan: RunPlan, deadline: bool) -> Iterator[Lesson]:

@@ -113,6 +113,7 @@ STATUS = Document("status.json")
 USAGE = Document("server_usage.json", marks=("servers",))
 CHECKPOINT_SEAL = Document("checkpoint.json", marks=("identity", "files"))
 EVALUATION = Document("eval.json", marks=("settings",))
+EXPLOIT = Document("exploit.json", marks=("opponent", "takes"))
 PENDING_EVALUATION = Document("eval.pending.json", marks=("settings",))  # the settings, until eval.json holds them
 
 METRICS, EVAL_METRICS = Log("metrics.jsonl"), Log("eval_metrics.jsonl")

@@ -7,7 +7,6 @@ from typing import Any
 
 from ..errors import InputError
 from ..games.own_reward import GameReward
-from ..games.rules import Role
 from ..players.local.sampler import Sampling
 from ..players.pool import Member, parse_pool
 from ..storage import checkpoints, ownership
@@ -69,14 +68,15 @@ class RunPlan:
     game: str
     game_options: dict | str | None
     game_reward: GameReward | str | None
-    role: Role
-    first_mover: Role
+    role: str
+    first_mover: str
     max_turns: int
+    min_turns: int | None
     max_context_length: int
     seller_attempts: int
     below_cost: str
     show_price_history: bool
-    budget_ratio: float | None
+    budget_ratio: Any
     currency: str
     opponent: dict | str | None
     opponent_selection: str

@@ -87,6 +87,12 @@ class PriceDisplay(Display):
         reward = "none" if episode.reward is None else f"{episode.reward:.2f}"
         return f"The {name} was {money(episode, limit)}, so {possible}. Your reward was {reward}."
 
+    def secret_and_signs(self, episode: State) -> list[float] | None:
+        """Its limit, and its first and last price, as shares of the list price."""
+        view = episode.view(episode.rules.role)
+        prices = [view.limit, *view.own_offers[:1], *view.own_offers[-1:]]
+        return [each / view.list_price for each in prices] if view.own_offers else None
+
     def heading(self, episode: State) -> list[str]:
         product = episode.scenario
         prices = (money(episode, each) for each in (product.list_price, product.budget, product.cost))

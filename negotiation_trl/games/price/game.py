@@ -1,8 +1,11 @@
 """The price game: a buyer with a secret budget and a seller with a secret cost bargain over one product."""
 
 import math
+import random
+import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from statistics import fmean, median
@@ -54,23 +57,39 @@ _IF_THE_SELLER_OPENS = {
 class PriceOptions:
     below_cost: str = "resample"
     show_price_history: bool = False
-    budget_ratio: float | None = None  # of the list price, in place of the catalogue's budgets
+    budget_ratio: Any = None  # of the list price, in place of the catalogue's budgets: a share, or a range of them
     currency: str = "$"
 
     def __post_init__(self) -> None:
         check_choice("below_cost", self.below_cost, ["resample", "lift"])
         if self.budget_ratio is not None:
-            check_number("budget_ratio", self.budget_ratio, 0.01, 10)
+            object.__setattr__(self, "budget_ratio", _share_or_range(self.budget_ratio))
         if not isinstance(self.currency, str) or not _is_currency(self.currency):
             raise InputError(f"`currency` is {self.currency!r}; it must be a sign or one word, such as € or CHF.")
 
     def with_budget(self, product: Product) -> Product:
-        if self.budget_ratio is None:
-            return product
-        budget = max(1, share_of(product.list_price, self.budget_ratio))
-        if product.budget not in (budget, percent_of(product.list_price, BUDGET_PERCENT)):
-            say_once("`budget_ratio` takes the place of the budgets that the catalogue gives. Remove it to keep them.")
-        return replace(product, budget=budget)
+        """A range is left to each group."""
+        return _with_budget(product, self.budget_ratio) if isinstance(self.budget_ratio, int | float) else product
+
+
+def _with_budget(product: Product, ratio: float) -> Product:
+    budget = max(1, share_of(product.list_price, ratio))
+    if product.budget not in (budget, percent_of(product.list_price, BUDGET_PERCENT)):
+        say_once("`budget_ratio` takes the place of the budgets that the catalogue gives. Remove it to keep them.")
+    return replace(product, budget=budget)
+
+
+def _share_or_range(given: Any) -> float | tuple[float, float]:
+    """A flag writes a range as 0.6,1.0 or as [0.6, 1.0]."""
+    shares = list(given) if isinstance(given, list | tuple) else [given]
+    if any(isinstance(each, str) for each in shares):
+        with suppress(ValueError):
+            shares = list(map(float, re.split(r"[,\s]+|(?<=\d)-", " ".join(map(str, shares)).strip("[] "))))
+    if len(shares) not in (1, 2):
+        raise InputError(f"`budget_ratio` is {given!r}; it must be one share, or a range such as [0.6, 1.0].")
+    check_number("budget_ratio", shares[0], 0.01, 10)
+    check_number("budget_ratio", shares[-1], shares[0], 10)
+    return shares[0] if shares[0] == shares[-1] else (shares[0], shares[1])
 
 
 def _is_currency(text: str) -> bool:
@@ -82,6 +101,10 @@ class Products(Catalog):
 
     def case(self, row: Any) -> Product:
         return self.game.scenario(row)
+
+    def varied(self, scenario: Product, rng: random.Random) -> Product:
+        ratio = self.game.options.budget_ratio
+        return _with_budget(scenario, rng.uniform(*ratio)) if isinstance(ratio, tuple) else scenario
 
     def read(self, source: Any, reading: Reading) -> list[Product]:
         return list(map(self.game.options.with_budget, read_as(reading, source)))

@@ -61,6 +61,9 @@ class View(state.View):
     def utility(self, terms: Any) -> float:
         return (terms - self.limit) / self._span
 
+    def by_list_price(self, share: float) -> float:
+        return self.utility(share * self.list_price)
+
     def demanding(self, utility: float, models_opponent: bool = False) -> Action:
         gain = math.ceil(round(utility * abs(self._span), 6))
         return Action(OFFER[self.role], max(1, self.limit + (gain if self._span > 0 else -gain)), self.currency)

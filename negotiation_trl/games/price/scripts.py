@@ -240,8 +240,10 @@ class _Tuned(Privileged):
 
 
 def _need_the_first_word(name: str, setup: GameSetup) -> None:
-    if setup.rules.first_mover == "seller":
-        raise InputError(f"{name} counts on an answer to its last offer, which `first_mover: seller` takes away.")
+    if setup.rules.first_mover == "seller" or setup.variety.either_opens:
+        raise InputError(f"{name} counts on an answer to its last offer, which it gets only with `first_mover: buyer`.")
+    if setup.variety.min_turns:
+        raise InputError(f"{name} plans for one number of turns. Pass `max_turns` alone.")
 
 
 SCRIPTS: dict[Role, dict[str, Player | Privileged]] = {

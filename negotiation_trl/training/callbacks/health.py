@@ -189,7 +189,7 @@ class Futility(TrainerCallback):
     def __init__(self, plan: "RunPlan", health: Health, teacher_has_advice: bool, like_trl: bool) -> None:
         """`teacher_has_advice` is whether there may be feedback that the records do not show."""
         self._plan, self._health, self._teacher_has_advice = plan, health, teacher_has_advice
-        self._other, self._stops_on_ties = OTHER[plan.role], not like_trl  # TRL's own tasks go on as they do there
+        self._stops_on_ties = not like_trl  # TRL's own tasks go on as they do there
         self._seen = Counter[str]()  # since the last check
         self._ever = Counter[str]()
 
@@ -215,8 +215,9 @@ class Futility(TrainerCallback):
             return "context_full" if record.get("outcome") == "context_full" else "unscored"
         if "turns" not in record:
             return "sound"
-        replies = [turn for turn in record["turns"] if turn["role"] == self._other]
-        if record["outcome"] == f"{self._other}_fault":
+        other = OTHER[record.get("role", "buyer")]
+        replies = [turn for turn in record["turns"] if turn["role"] == other]
+        if record["outcome"] == f"{other}_fault":
             return "cut_off" if replies[-1].get("truncated") else "invalid"
         return "sound" if replies else None
 
@@ -247,7 +248,7 @@ class Futility(TrainerCallback):
         self._health.judge("tied_rewards", message, tied, tied and self._stops_on_ties and not taught)
 
     def _causes(self) -> dict[str, str]:
-        other = self._other
+        other = {"buyer": "seller", "seller": "buyer"}.get(self._plan.role, "opponent")
         return {
             "cut_off": (
                 f"The {other}'s replies are cut off. Raise `max_tokens` in `opponent`: a reasoning model needs "

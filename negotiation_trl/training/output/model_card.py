@@ -97,7 +97,7 @@ def exported_card(trained: Path, name: str, base: str | None, record: Record, co
 
 
 def _use(base: str | None, record: Record, config: Record) -> str:
-    role = config.get("role", "buyer")
+    role = "seller" if config.get("role") == "seller" else "buyer"
     prompts = {key: text for key, text in (record.get("prompts") or {}).items() if key.startswith(role)}
     kind = "An adapter for the model that `adapter_config.json` names, which needs `peft`" if base else "A whole model"
     parts = [

@@ -17,7 +17,7 @@ from ...games.catalogs import loaded_with
 from ...games.display import describe
 from ...games.environment import GameEnvironment
 from ...games.grammar import least_tokens
-from ...games.logs import rule_settings, to_record, vital_signs
+from ...games.logs import to_record, vital_signs
 from ...games.own_reward import OwnReward
 from ...games.registry import make_game
 from ...games.replies import PARTS, reply_parts
@@ -56,7 +56,7 @@ class Bargaining(Task[State]):
         plain = make_game(plan.game, vars(plan), oracle_feedback=plan.feedback == "oracle", own_reward=own_reward)
         self.game = replace(plain, prompts=recorded.prompts_or(plain.prompts).changed(plan.prompts))
         self.manner = Manner.of(recorded.manner.unless(plan).changed | self.manner.changed)
-        self.manner.check(self.game, plan.role)
+        self.manner.check(self.game, self.game.rules.role)
         # Prompts that the policy learned in a warm start mean nothing to another model.
         self.pool = Pool(plan, self.game, plain.prompts.changed(plan.prompts), self.manner)
         self.coach = choose_coach(self.game, plan)
@@ -81,8 +81,8 @@ class Bargaining(Task[State]):
             )
 
     def _check_room_for_actions(self, scenarios: Sequence[Scenario], chat: ChatFormat, is_thinking: bool) -> None:
-        plan, views = self._plan, (self.game.begin(each).view(self._plan.role) for each in scenarios)
-        longest = max((self.manner.legal(self.game, plan.role, view) for view in views), key=lambda each: each.longest)
+        plan, views = self._plan, (self.game.begin(each).view(role) for each in scenarios for role in self.game.roles)
+        longest = max((self.manner.legal(self.game, view.role, view) for view in views), key=lambda each: each.longest)
         # To accept an offer takes a letter more than to make one.
         least = least_tokens(longest, vocabulary_of(chat).frame(is_thinking=is_thinking)) + 1
         if plan.reasoning != "native" and plan.reply_limit < least:
@@ -101,12 +101,13 @@ class Bargaining(Task[State]):
         return scenarios, openings
 
     def prepare(self, train_dataset: Dataset) -> Record:
-        scenarios, rules = [self.game.scenario(row) for row in train_dataset], self.game.rules
+        scenarios = [self.game.scenario(row) for row in train_dataset]
         self._trained_on = self._seen_before | self.game.catalog.seen_in(scenarios)
         self._source = loaded_with(train_dataset)
         counts = Counter(scenario.category for scenario in scenarios)
         self._categories = [category for category, _ in counts.most_common(MOST_CATEGORIES)]
-        settings = {"reasoning": self._plan.reasoning, "prompts": self.game.prompts.of(rules.role)}
+        prompts = {name: text for role in self.game.roles for name, text in self.game.prompts.of(role).items()}
+        settings = {"reasoning": self._plan.reasoning, "prompts": prompts}
         settings |= self.manner.changed
         opponents = {str(number): each.identity() for number, each in enumerate(self.pool.opponents, 1)}
         return {
@@ -130,19 +131,15 @@ class Bargaining(Task[State]):
             opponent.load(frozen, chat)
 
     def seat(self, policy: Player) -> Player:
-        return self.manner.seat(policy, self.game, self._plan.role)
+        return self.manner.seat(policy, self.game, self.game.rules.role)
 
     def reading(self, result: State) -> Callable[[Sequence[Message]], list[Message]] | None:
         if not self.manner.needs_a_game:
             return None
-        return partial(self.manner.as_read, game=self.game, role=self._plan.role, view=result.view(self._plan.role))
+        return partial(self.manner.as_read, game=self.game, role=result.rules.role, view=result.view(result.rules.role))
 
     def environment(self, row: Row, seeds: Seeds) -> GameEnvironment:
-        scenario = self.game.scenario(row)
-        opponent = self.pool.choose(scenario, seeds)
-        environment = GameEnvironment(opponent.game, scenario, opponent.player, seeds.episode)
-        environment.result.opponent = opponent.member.label if self._pooled else None
-        return environment
+        return self.pool.environment(self.game, self.game.scenario(row), seeds)
 
     def parts_of(self, text: str) -> list[str]:
         return reply_parts(text)
@@ -159,7 +156,7 @@ class Bargaining(Task[State]):
         return to_record(result, **extras)
 
     def metrics(self, played: Sequence[Finished[State]], groups: int) -> dict[str, float | None]:
-        episodes = [Played(each.result, each.record["tokens"]) for each in played]
+        episodes = [Played(each.result, each.record["tokens"], self.game.variety.both_roles) for each in played]
         metrics = summarize(episodes, groups) | coach_metrics(played)
         for label in self.pool.labels if self._pooled else []:
             met = [each for each in episodes if each.episode.opponent == label]
@@ -175,7 +172,7 @@ class Bargaining(Task[State]):
         return self.game.catalog.mix(scenarios) | shares
 
     def vital_signs(self, metrics: Mapping[str, Any]) -> dict[str, float | None]:
-        signs = vital_signs(metrics, self.game.rules.role)
+        signs = vital_signs(metrics)
         if self.game.own_reward and "reward" not in self._plan.limits:  # only the user knows its scale
             del signs["reward"]
         return signs
@@ -194,7 +191,7 @@ class Bargaining(Task[State]):
     def save(self, model_folder: Path) -> None:
         fitted = self.coach.fitted() if self.coach else None
         record = ModelRecord(self.game.prompts, self._plan.reasoning, self.game.name, self._plan.chat_template_kwargs)
-        reward, rules = self.game.own_reward, rule_settings(self.game.game)
+        reward, rules = self.game.own_reward, self.game.rule_settings
         settings = rules | without_defaults(self._source) | ({"game_reward": reward.path} if reward else {})
         run = Run("", settings, reward.digest if reward else None, " ".join(self._trained_on))
         limit = self._plan.reply_limit if self.manner.legal_moves else None
@@ -202,12 +199,10 @@ class Bargaining(Task[State]):
 
     def state_dict(self) -> Record:
         coach = {"coach": self.coach.state_dict()} if self.coach else {}
-        return {"selector": self.pool.selector.state_dict(), "reader": self.game.rules.reader, **coach}
+        return {**self.pool.state_dict(), "reader": self.game.rules.reader, **coach}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.pool.selector.load_state_dict(state["selector"])
+        self.pool.load_state_dict(state)
         if self.coach and "coach" in state:
             self.coach.load_state_dict(state["coach"])
-        self.game = self.game.under(reader=state.get("reader", 1))  # a run keeps the reader that it began with
-        for opponent in self.pool.opponents:
-            opponent.game = opponent.game.under(reader=self.game.rules.reader)
+        self.game = self.game.under(reader=state["reader"])  # a run keeps the reader that it began with
