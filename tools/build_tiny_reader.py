@@ -100,7 +100,7 @@ def main() -> None:
     args = parser.parse_args()
 
     tokenizer, rng = build_tokenizer(), random.Random(0)
-    texts = list(islice(conversations(rng), args.steps * BATCH // 3))
+    texts = list(islice(conversations(rng), args.steps * BATCH // 5))
     rows = sorted((torch.tensor(each.ids) for each in tokenizer.backend_tokenizer.encode_batch(texts)), key=len)
     set_seed(0)
     torch.set_flush_denormal(True)
