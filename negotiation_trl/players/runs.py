@@ -11,12 +11,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..games.rules import BOTH
 from ..errors import InputError
 from ..functions import digest_of, find_own_function
 from ..games.own_reward import OwnReward
 from ..games.registry import DEFAULTS, SETTINGS, find_game, make_game
-from ..games.rules import DEFAULT, READER, Role
+from ..games.rules import BOTH, DEFAULT, READER, Role
 from ..games.setup import GameSetup
 from ..games.splits import Reading, short_hash
 from ..protocols import Row
