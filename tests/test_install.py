@@ -124,7 +124,7 @@ def test_from_a_git_url_shipped_configs_train_by_name_with_the_oldest_and_the_ne
     versions = sorted(allowed.filter(released), key=Version)
     for version in dict.fromkeys([versions[0], versions[-1]]):
         installed.pip("install", f"trl=={version}")
-        names = ["--config", "alternate", "--accelerate_config", "multi_gpu", "--num_processes", 2]
+        names = ["--config", "quickstart_tiny", "--accelerate_config", "multi_gpu", "--num_processes", 2]
         names += ["--mixed_precision", "no", "--main_process_port", free_port()]
         installed.run("negotiation-trl", "train", *names, "--output_dir", version, *ONE_STEP)
         assert len(lines(installed.folder / version / "episodes.jsonl")) == 2 * 32

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from support import LAMP, Parrot, lines, negotiate, play_out, price_game, run_command
+from support import LAMP, Parrot, lines, negotiate, play_out, price_game
 
 from negotiation_trl import Reply, evaluate
 from negotiation_trl.errors import InputError
@@ -12,7 +12,6 @@ from negotiation_trl.games.feedback import write_feedback
 from negotiation_trl.games.logs import to_record
 from negotiation_trl.games.registry import replay
 from negotiation_trl.games.rules import Slip, outcomes_of
-from negotiation_trl.storage.reading import read_json
 
 SELLING = price_game(role="seller")
 
@@ -81,18 +80,3 @@ def test_sellers_are_evaluated_and_compared_against_one_buyer(tmp_path):
     run("d", "scripted:naive", "scripted", "seller")
     with pytest.raises(InputError, match="their buyers"):
         compare([tmp_path / "a", tmp_path / "d"])
-
-
-@pytest.mark.slow
-def test_the_alternating_recipe_gives_each_side_the_others_latest_and_carries_on(tmp_path):
-    command = ["python", "recipes/alternate.py", "--output_dir", tmp_path, "--max_steps", 1, "--validation_size", 2]
-    command += ["--gradient_accumulation_steps", 1, "--use_peft", "--lora_target_modules", "all-linear"]
-    assert (first := run_command(*command, "--rounds", 1)).returncode == 0, first.stderr[-4000:]
-    assert (second := run_command(*command)).returncode == 0, second.stderr[-4000:]
-    assert "1-buyer" not in second.stdout
-    configs = [read_json(tmp_path / name / "run.json")["recipe"] for name in ("1-seller", "2-buyer", "2-seller")]
-    assert [(each.get("role"), each["opponent"], each["model_name_or_path"]) for each in configs] == [
-        ("seller", str(tmp_path / "1-buyer"), "tiny"),
-        (None, str(tmp_path / "1-seller"), str(tmp_path / "1-buyer")),
-        ("seller", str(tmp_path / "2-buyer"), str(tmp_path / "1-seller")),
-    ]
