@@ -21,7 +21,7 @@ from learning_report import BASELINES, CONDITIONS, START
 from negotiation_trl import evaluate
 from negotiation_trl.errors import InputError
 from negotiation_trl.games.registry import SETTINGS
-from negotiation_trl.players.runs import READING, SETTINGS, leading
+from negotiation_trl.players.runs import READING, leading
 from negotiation_trl.players.spec import PlayerSpec
 from negotiation_trl.shipped import RECIPES
 from negotiation_trl.storage.files import write_json
