@@ -1,6 +1,6 @@
 """An index of episode logs that may be large, and may still be growing."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -26,7 +26,7 @@ class Group:
     range: Range | None  # of its rewards
     lines: list[tuple[Path, int]] = field(default_factory=list)
     rewards: list[float | None] = field(default_factory=list)
-    outcomes: list[str] = field(default_factory=list)
+    kinds: list[Hashable] = field(default_factory=list)  # one for each episode, for whoever counts them
 
     @property
     def place(self) -> Place:
@@ -43,8 +43,14 @@ class Group:
 class EpisodeIndex:
     """Holds no episode. Reading again takes only what has been added."""
 
-    def __init__(self, folder: Path, pattern: str, reward_range: Callable[[Record], Range | None]) -> None:
-        self._folder, self._pattern, self._reward_range = folder, pattern, reward_range
+    def __init__(
+        self,
+        folder: Path,
+        pattern: str,
+        reward_range: Callable[[Record], Range | None],
+        kind_of: Callable[[Record], Hashable] = lambda record: None,
+    ) -> None:
+        self._folder, self._pattern, self._reward_range, self._kind_of = folder, pattern, reward_range, kind_of
         self._groups: dict[tuple[object, ...], Group] = {}
         self._read_to: dict[Path, tuple[int, bytes]] = {}
 
@@ -75,7 +81,7 @@ class EpisodeIndex:
         group = self._groups[key]
         group.lines.append((path, start))
         group.rewards.append(record.get("reward"))
-        group.outcomes.append(str(record.get("outcome")))
+        group.kinds.append(self._kind_of(record))
 
 
 def by_evaluation(held_out: Sequence[Group]) -> dict[str, dict[int, list[Group]]]:
