@@ -1,6 +1,9 @@
+import gc
 import os
 import runpy
 import sys
+from functools import cache
+from importlib import metadata
 
 import pytest
 from hypothesis import settings
@@ -10,8 +13,13 @@ from negotiation_trl.terminal import say_once
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
+metadata.metadata = cache(metadata.metadata)  # accelerate parses a package's anew at each call: a twentieth of a run
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all of torch and transformers
 
 
 @pytest.fixture(autouse=True)
@@ -47,11 +55,13 @@ def server(monkeypatch):
 
 
 @pytest.fixture
-def make_trainer(tmp_path, catalog):
+def make_trainer(request, tmp_path, catalog, monkeypatch):
     """A small run of `tiny`. Keywords go to the trainer if it takes them, else to its config."""
     from negotiation_trl import NegotiationConfig, NegotiationTrainer
 
     made = []
+    if request.path.is_relative_to(ROOT / "tests/training") and "recipe" not in request.fixturenames:
+        monkeypatch.setattr("negotiation_trl.training.life.leave_report", lambda *_: None)  # tests/ui has those
 
     def make(model="tiny", trainer_class=NegotiationTrainer, **settings):
         names = ["train_dataset", "eval_dataset", "processing_class", "reward_funcs", "peft_config", "callbacks"]

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from accelerate.utils import send_to_device
 
 from ..errors import located
 from .formats import Format, Record
@@ -32,14 +31,14 @@ def write_progress(folder: Path, rank: int, progress: Progress) -> None:
 
 
 def read_progress(
-    folder: Path, rank: int, device: torch.device, pack: Callable[[list[Record], int, Record], Record]
+    folder: Path, rank: int, to_device: Callable[[Record], Record], pack: Callable[[list[Record], int, Record], Record]
 ) -> list[Progress]:
     """That of each rank that saved. Only this rank's has its buffer. `pack` is for `upgraded_progress`."""
     ranks: list[Progress] = []
     while (path := folder / PROGRESS.name.format(rank=len(ranks))).exists():
         with located(path):
             stored = PROGRESS.checked(torch.load(path, "cpu", weights_only=True, mmap=True))
-        buffer = [send_to_device(each, device) for each in stored["buffer"] if len(ranks) == rank]
+        buffer = [to_device(each) for each in stored["buffer"] if len(ranks) == rank]
         stored = upgraded_progress(stored | {"buffer": buffer}, pack)
         states = {name: state for name, state in stored.items() if name not in _OWN_KEYS}
         ranks.append(Progress(stored["unlogged"], states, stored["averages"], stored["buffer"]))

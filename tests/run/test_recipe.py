@@ -18,6 +18,7 @@ from negotiation_trl.run.recipe import parse_recipe
 from negotiation_trl.run.warm_start import encode_lesson
 
 SMALL = "--max_steps 1 --gradient_accumulation_steps 1 --per_device_train_batch_size 8 --validation_size 2"
+SMALL += " --max_turns 2 --num_generations_eval 1"
 
 
 @pytest.mark.parametrize(
@@ -82,7 +83,7 @@ def test_flags_override_yaml_as_people_type_it(tmp_path):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("recipes/*.yaml")), ids=lambda path: path.name)
 def test_every_shipped_recipe_runs_a_step_on_a_small_model(recipe, tmp_path, capsys, request, path):
     parsed = parse_recipe(path, [])
-    sizes = f"{SMALL} --max_completion_length 4 --max_turns 2 --num_generations_eval 1"
+    sizes = f"{SMALL} --max_completion_length 4"
     sizes += " --warm_start_steps 1" * bool(parsed.config.warm_start_steps)
     sizes += " --generation_batch_size 8" * ("generation_batch_size" in path.read_text())
     model = image_text_checkpoint(tmp_path / "qwen") if "Qwen3.5" in parsed.model.model_name_or_path else "tiny"
@@ -107,10 +108,10 @@ def test_every_shipped_hardware_file_loads_and_deepspeed_offloads_its_optimizer(
         assert config.deepspeed_config["offload_optimizer_device"] == "cpu"
 
 
-def test_without_an_output_folder_each_run_gets_a_new_one(recipe, tmp_path):
-    (tmp_path / "runs" / "quickstart_tiny").mkdir(parents=True)
-    recipe(SMALL)
-    assert (tmp_path / "runs" / "quickstart_tiny-2" / "model.safetensors").is_file()
+def test_without_an_output_folder_each_run_gets_a_new_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs" / "quickstart").mkdir(parents=True)
+    assert parse_recipe("quickstart", []).training_args().output_dir == "runs/quickstart-2"
 
 
 @pytest.mark.slow

@@ -20,6 +20,7 @@ from negotiation_trl.run import warm_start
 from negotiation_trl.run.warm_start import encode_lesson, length_of, teach
 
 SMALL = "--max_steps 1 --per_device_train_batch_size 4 --num_generations 2 --validation_size 2 --num_generations_eval 1"
+SMALL += " --gradient_accumulation_steps 1"
 WARM = f"{SMALL} --warm_start_steps 4 --warm_start_batch_size 2 --warm_start_learning_rate 1e-3"
 
 

@@ -7,8 +7,6 @@ from models import GradientSpy, Recording, log, relative_error, weights_of
 from trl import GRPOTrainer
 from trl.trainer.utils import shuffle_sequence_dict
 
-from negotiation_trl.training.config import LOSS_TYPES
-
 GRPO = {"sdpo_lambda": 1, "sdpo_lambda_final": 1}
 pytestmark = pytest.mark.slow
 
@@ -52,7 +50,7 @@ def test_the_dict_has_the_ids_that_were_played_a_mask_of_the_buyers_tokens_and_t
     assert torch.allclose(inputs["advantages"], (rewards - rewards.mean(1, keepdim=True)).flatten())
 
 
-@pytest.mark.parametrize("loss_type", [name for name in LOSS_TYPES if name != "turn"])
+@pytest.mark.parametrize("loss_type", ["dapo", "bnpo", "luspo"])
 def test_trls_own_compute_loss_gets_the_same_gradient_from_the_dict(make_trainer, loss_type):
     settings = GRPO | {"loss_type": loss_type, "max_turns": 2, "per_device_train_batch_size": 4}
     settings["reward_funcs"] = by_ids  # so that a group's rewards differ

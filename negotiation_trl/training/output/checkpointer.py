@@ -4,12 +4,13 @@ import shutil
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 import torch
 from accelerate import PartialState
-from accelerate.utils import gather_object
+from accelerate.utils import gather_object, send_to_device
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import Sampler
@@ -181,7 +182,7 @@ class Checkpointer:
         if checkpoints.is_trls(checkpoint):  # as in TRL, a batch that was still being used is played anew
             return
 
-        ranks = read_progress(checkpoint, plan.process_index, plan.device, self._pack)
+        ranks = read_progress(checkpoint, plan.process_index, partial(send_to_device, device=plan.device), self._pack)
         loop.metrics.clear()
         loop.metrics.update(ranks[0].unlogged)
         self.owes_evaluation = ranks[0].states.get("owed", {}).get("evaluation", False)

@@ -35,6 +35,7 @@ from ...storage.formats import Record
 from ..plan import RunPlan
 from ..weights.frozen import FrozenWeights
 from .coaching import choose_coach, coach_metrics, review
+from .datasets import each_row
 from .opponents import Pool
 from .task import Finished, Seeds, Task
 
@@ -94,14 +95,14 @@ class Bargaining(Task[State]):
     def read(self, dataset: Dataset) -> tuple[list[Scenario], list[list[Message]]]:
         """Its scenarios, and the policy's opening for each."""
         scenarios, openings = [], []
-        for number, row in enumerate(dataset, 1):
+        for number, row in enumerate(each_row(dataset), 1):
             with located(f"row {number}"):
                 scenarios.append(self.game.scenario(row))
                 openings.append(self.game.opening(self.game.rules.role, scenarios[-1]))
         return scenarios, openings
 
     def prepare(self, train_dataset: Dataset) -> Record:
-        scenarios = [self.game.scenario(row) for row in train_dataset]
+        scenarios = [self.game.scenario(row) for row in each_row(train_dataset)]
         self._trained_on = self._seen_before | self.game.catalog.seen_in(scenarios)
         self._source = loaded_with(train_dataset)
         counts = Counter(scenario.category for scenario in scenarios)
@@ -117,7 +118,7 @@ class Bargaining(Task[State]):
         }
 
     def fingerprint(self, dataset: Dataset) -> Record:
-        return describe_scenarios([self.game.scenario(row) for row in dataset])
+        return describe_scenarios([self.game.scenario(row) for row in each_row(dataset)])
 
     def note_imitated(self, identities: Iterable[str]) -> None:
         """What a warm start learns from is trained on too."""

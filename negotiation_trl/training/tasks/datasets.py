@@ -35,6 +35,15 @@ def first_row(name: str, dataset: object) -> Row:
     )
 
 
+def each_row(dataset: Dataset) -> Iterator[Row]:
+    """Much faster than the table's own iteration, which formats one row at a time."""
+    if dataset.format["type"]:  # a transform may be written for one row, and a format may give no dict
+        yield from dataset
+        return
+    for batch in dataset.iter(1000):
+        yield from (dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True))
+
+
 def column(dataset: Rows, name: str) -> Sequence[Any]:
     """The values to check before a run, with None where a row has none."""
     if isinstance(dataset, Dataset) and not _is_transformed(dataset):

@@ -10,6 +10,7 @@ from support import lines
 from negotiation_trl.players.local.loading import load_weights
 
 SMALL = "--gradient_accumulation_steps 1 --per_device_train_batch_size 8 --validation_size 1 --max_turns 2"
+SMALL += " --num_generations_eval 1"
 SAVING = f"{SMALL} --max_steps 2 --output_dir out --save_strategy steps --save_steps 1"
 PUSHING = "--push_to_hub --hub_model_id team/buyer --hub_token hf_secret"
 pytestmark = pytest.mark.slow

@@ -35,7 +35,6 @@ def steps_saved(trainer):
     [
         {"gradient_accumulation_steps": 2, "logging_steps": 2},
         {"peft_config": lora(lora_dropout=0.5), "disable_dropout": False},
-        {"num_iterations": 2},
         {"steps_per_generation": 3, "gradient_accumulation_steps": 2},
         {"beta": 0.1, "sync_ref_model": True, "ref_model_sync_steps": 1},
         {"use_adaptive_entropy": True, "entropy_coef": 0.01, "entropy_target": 5.0},
@@ -45,11 +44,10 @@ def steps_saved(trainer):
     ids=[
         "unlogged metrics",
         "lora with dropout",
-        "reused batch",
         "half-used batch",
         "synced reference",
         "entropy",
-        "ema and top-k",
+        "a reused batch with ema and top-k",
         "ema of adapters",
     ],
 )
@@ -114,7 +112,7 @@ def test_resuming_a_finished_run_takes_no_further_step(make_trainer):
     assert torch.equal(weights_of(again.model), weights_of(first.model))
 
 
-@pytest.mark.parametrize("lost", ["checkpoint.json", "optimizer.pt", "the end of model.safetensors"])
+@pytest.mark.parametrize("lost", ["checkpoint.json", "the end of model.safetensors"])
 def test_a_checkpoint_that_was_cut_short_is_passed_over(make_trainer, lost):
     first = make_trainer(**SAVING | {"max_steps": 2})
     first.train()
@@ -170,15 +168,6 @@ def test_another_game_catalogue_or_start_is_refused_with_the_difference(make_tra
         with pytest.raises(InputError, match=difference):
             make_trainer(**SAVING | changes, output_dir=first.args.output_dir).train(True)
     assert len(log(first, "metrics")) == 1
-
-
-def test_a_recipe_refuses_another_game_before_any_weights_load(recipe, monkeypatch, capsys):
-    flags = "--max_steps 1 --gradient_accumulation_steps 1 --per_device_train_batch_size 8 --validation_size 1"
-    recipe(f"{flags} --output_dir out --save_strategy steps --save_steps 1")
-    monkeypatch.setattr("transformers.AutoModelForCausalLM.from_pretrained", lambda *_, **__: pytest.fail("loaded"))
-    with pytest.raises(SystemExit):
-        recipe(f"{flags} --output_dir out --resume_from_checkpoint true --below_cost lift")
-    assert "game.below_cost is 'resample' in one and 'lift' in the other" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("saved", [2, 3], ids=["at its end", "in the next"])

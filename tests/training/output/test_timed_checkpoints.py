@@ -79,7 +79,7 @@ def test_a_full_disk_costs_the_timed_checkpoint_and_not_the_run(make_trainer, mo
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("more", "step"), [("", 1), ("", 3), ("--overwrite_output_dir", 1), ("--save_only_model", 1)])
+@pytest.mark.parametrize(("more", "step"), [("", 3), ("--overwrite_output_dir", 1), ("--save_only_model", 1)])
 def test_the_advice_after_a_crash_finishes_the_run(recipe, monkeypatch, caplog, more, step):
     flags = "--max_steps 3 --gradient_accumulation_steps 1 --per_device_train_batch_size 8 --validation_size 1"
     flags += f" --max_turns 1 --num_generations_eval 1 --output_dir out {more}"

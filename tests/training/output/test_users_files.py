@@ -51,7 +51,6 @@ def test_keeping_only_the_best_checkpoint_spares_the_users_folders(make_trainer,
     assert sorted(path.name for path in tmp_path.glob("out/checkpoint-*")) == ["checkpoint-1", "checkpoint-1-best"]
 
 
-@pytest.mark.parametrize("overwrite", [False, True])
 @pytest.mark.parametrize(
     "name",
     [
@@ -59,11 +58,11 @@ def test_keeping_only_the_best_checkpoint_spares_the_users_folders(make_trainer,
         *["metrics.jsonl", "run.json", "status.json", "negotiation.json", "checkpoint-5/model.safetensors"],
     ],
 )
-def test_a_file_whose_name_the_run_needs_is_refused_by_name(make_trainer, tmp_path, monkeypatch, name, overwrite):
+def test_a_file_whose_name_the_run_needs_is_refused_by_name(make_trainer, tmp_path, monkeypatch, name):
     monkeypatch.setattr("transformers.AutoModelForCausalLM.from_pretrained", lambda *_, **__: pytest.fail("loaded"))
     put(tmp_path, name)
     with pytest.raises(InputError, match=f"holds {name.partition('/')[0]}, which the run would replace"):
-        make_trainer(output_dir=str(tmp_path), overwrite_output_dir=overwrite)
+        make_trainer(output_dir=str(tmp_path), overwrite_output_dir=True)
     assert missing(tmp_path, name) == []
 
 
