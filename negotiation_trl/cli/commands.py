@@ -18,7 +18,7 @@ from ..shipped import ACCELERATE_CONFIGS, RECIPES, by_name, find_config
 from ..storage.locks import check_new
 from ..storage.reading import YAML_MEGABYTES, read_text
 from ..terminal import format_table, printable
-from ..ui.listening import listen
+from ..ui.server import listen
 
 if TYPE_CHECKING:
     from ..ui.server import Routes
@@ -140,8 +140,7 @@ def serve(
 
 
 def report(folders: list[Path], output: Path | None, serve: bool, host: str, port: int) -> None:
-    from ..ui.report.live import report_routes
-    from ..ui.report.page import NAME, announce_report, write_report
+    from ..ui.report.page import NAME, announce_report, report_routes, write_report
 
     if serve:
         _serve_page(report_routes(folders), *listen(host, port))

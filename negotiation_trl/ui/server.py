@@ -1,16 +1,23 @@
 """Serves a page and its JSON routes to a browser, and no file."""
 
+import base64
+import hashlib
 import ipaddress
 import json
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.resources import files
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from ..errors import InputError
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from ..errors import InputError, check_number
 from ..storage.reading import parse_json
+from ..terminal import say_once
 
 # By method and path, a function from the request's JSON to the answer: HTML at /, and JSON elsewhere.
 Routes = Mapping[tuple[str, str], Callable[[Any], str]]
@@ -76,3 +83,41 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *args: Any) -> None:
         """A page that polls would flood the terminal."""
+
+
+def listen(host: str, port: int) -> tuple[socket.socket, str]:
+    """The socket and its URL. With port 0, the system picks one."""
+    check_number("--port", port, 0, 65535)
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --port or --host."
+        ) from None
+    address, port = listener.getsockname()[:2]
+    if not ipaddress.ip_address(address).is_loopback:
+        say_once(f"Anyone who can reach {address} can use this server: it has no login.")
+    return listener, f"http://{f'[{address}]' if ':' in address else address}:{port}"
+
+
+_ASSETS = Path(__file__).parent / "assets"
+
+
+def script(*names: str) -> str:
+    """The scripts of these names as one."""
+    return "".join((_ASSETS / f"{name}.js").read_text(encoding="utf-8") for name in names)
+
+
+def chart_library() -> str:
+    return (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
+
+
+def embedded(value: object) -> str:
+    """JSON that is safe inside a script element."""
+    return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+
+
+def render(template: str, scripts: Sequence[str], **values: object) -> str:
+    hashes = [base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts]
+    templates = Environment(loader=FileSystemLoader(_ASSETS), autoescape=True, undefined=StrictUndefined)
+    return templates.get_template(template).render(scripts=scripts, hashes=hashes, **values)

@@ -10,7 +10,7 @@ from made_up_runs import group_at, make_run, set_status
 from serving import serving
 
 from negotiation_trl.storage.files import append_json_lines
-from negotiation_trl.ui.report.live import changes, report_routes
+from negotiation_trl.ui.report.page import changes, report_routes
 
 ITEMS = st.recursive(
     st.none() | st.integers(0, 3),

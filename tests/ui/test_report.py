@@ -16,9 +16,9 @@ from negotiation_trl.games.logs import to_record
 from negotiation_trl.players.local.loading import load_weights
 from negotiation_trl.storage.files import append_json_lines, write_json
 from negotiation_trl.training.callbacks.diagnostics import sampled_indices
-from negotiation_trl.ui.report.curves import curves
 from negotiation_trl.ui.report.episodes import show
 from negotiation_trl.ui.report.page import Report
+from negotiation_trl.ui.report.run import curves
 
 
 def runs_in(page):

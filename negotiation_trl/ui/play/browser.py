@@ -7,8 +7,7 @@ from threading import Lock
 
 from ...errors import InputError
 from ...storage.formats import Record
-from ..pages import chart_library, render, script
-from ..server import Routes
+from ..server import Routes, chart_library, render, script
 from .person import PersonsGames
 
 MOVED_ON = (

@@ -1,16 +1,19 @@
 """Chooses the episodes that a report has room for, and puts them as the page shows them."""
 
+from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from ...evaluation.audit import Passages, findings_in, passages_of
+from ...evaluation.metrics import Played, measured
 from ...games import display
 from ...games.registry import replay
 from ...games.replies import without_markup
 from ...protocols import derive_seed, strip_thinking
 from ...storage.formats import Record
 from ...storage.logs import Group, Place
-from ..pages import embedded
+from ..server import embedded
 
 NEWEST = 4  # groups
 OUTCOMES = 20  # that are sure of a group. A user's environment may have any number
@@ -65,7 +68,7 @@ def _show_group(group: Group, gaps: Gaps) -> _Shown:
 def _by_priority(groups: Sequence[Group], with_gaps: Container[Place]) -> Iterator[Group]:
     """The newest, one for each outcome, those with the teacher's gaps, and then any."""
     shuffled = sorted(groups, key=lambda group: derive_seed(*group.place))  # the same way as the log grows
-    by_outcome = {outcome: group for group in shuffled for outcome in group.outcomes}
+    by_outcome = {outcome: group for group in shuffled for outcome in getattr(group, "outcomes", ())}
     yield from reversed(sorted(groups, key=lambda group: group.step or 0)[-NEWEST:])
     yield from islice(by_outcome.values(), OUTCOMES)
     yield from (group for group in shuffled if group.place in with_gaps)
@@ -109,3 +112,40 @@ def _message(message: Mapping[str, str]) -> Record:
         "thought": without_markup("".join(text.rsplit(said, 1)) if said else text),
         "said": said,
     }
+
+
+AUDITED = 2000  # episodes
+
+
+class RecentAudit:
+    """Keeps what it last found, so that a live report checks only the episodes that are new to it."""
+
+    def __init__(self) -> None:
+        self._kept: dict[tuple[Group, int], list[Passages]] = {}
+
+    def of(self, groups: Sequence[Group]) -> Record:
+        by_game, kept = defaultdict[str, list[Passages]](list), {}
+        for group in _latest(groups):
+            key = group, len(group.lines)
+            kept[key] = self._kept[key] if key in self._kept else _check(group)
+            by_game[group.game] += kept[key]
+        self._kept = kept
+        findings = {
+            f"{name} ({game})" if len(by_game) > 1 else name: finding
+            for game, episodes in sorted(by_game.items())
+            for name, finding in findings_in(episodes).items()
+        }
+        return {"audit": findings, "audited": sum(map(len, by_game.values()))}
+
+
+def _latest(groups: Sequence[Group]) -> Sequence[Group]:
+    start, episodes = len(groups), 0
+    while start and episodes < AUDITED:
+        start -= 1
+        episodes += len(groups[start].lines)
+    return groups[start:]
+
+
+def _check(group: Group) -> list[Passages]:
+    """A user's environment has no audit."""
+    return [passages_of(each.episode) for each in group.read(measured) if isinstance(each, Played)]

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from ...evaluation.compare import Compared, compare_arms, differing_settings, notes_on, pool
 from ...evaluation.intervals import Interval, Tally, intervals
 from ...evaluation.metrics import Range
-from ...evaluation.results import reward_against
+from ...evaluation.results import Folder, reward_against
 from ...storage.formats import BASELINE_REWARDS, Record
 from ...storage.logs import Group, by_evaluation
 
@@ -80,3 +81,28 @@ def _interval(rewards: Rewards, within: Range | None, baseline: Rewards | None =
         return Tally.of_rewards([by_group[key] for key in sorted(by_group)], within)
 
     return intervals(tally(rewards), None if baseline is None else tally(baseline))["reward"]
+
+
+def describe_arms(folders: Sequence[Folder]) -> Record | None:
+    if len(folders) < 2:
+        return None
+    arms = pool(folders)
+    return {
+        "arms": [{"name": arm.name, "runs": [folder.name for folder in arm.folders]} for arm in arms],
+        "results": list(map(_result, compare_arms(arms))),
+        "settings": differing_settings(arms),
+        "notes": notes_on(arms),
+    }
+
+
+def _result(arm: Compared) -> Record:
+    return {
+        "name": arm.name,
+        "dataset": arm.dataset,
+        "unit": arm.unit,
+        "seeds": arm.seeds,
+        "metrics": arm.metrics,
+        "baseline": arm.baseline,
+        "difference": arm.difference,
+        "obstacle": arm.obstacle,
+    }

@@ -1,9 +1,16 @@
 """All that a report says of one folder: a training run, an evaluation, or any log of episodes."""
 
+import socket
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from math import ceil, isfinite
 from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import psutil
 
 from ...errors import InputError
 from ...evaluation.intervals import intervals
@@ -23,12 +30,9 @@ from ...storage.formats import (
     Record,
 )
 from ...storage.logs import EpisodeIndex, Group, by_evaluation
-from ..pages import embedded
-from .curves import curves
-from .episodes import EpisodeSample
-from .recent_audit import RecentAudit
+from ..server import embedded
+from .episodes import EpisodeSample, RecentAudit
 from .rewards import held_out_results, played_results, suite_bars
-from .status import run_status
 
 MOST_ALERTS = 50
 
@@ -135,3 +139,59 @@ class Run:
                 "unit": "episodes",
             },
         }
+
+
+MISSED_HEARTBEATS = 4
+
+
+def run_status(folder: Path) -> Record | None:
+    if not (status := STATUS.read(folder)):
+        return None
+    pace, silence = status["seconds_per_step"], time.time() - status["time"]
+    shown = {"state": status["state"], "done": status["step"], "total": status["max_steps"], "unit": "steps"}
+    if status["state"] in ("running", "waiting") and silence > _patience(status):
+        return shown | {"state": "silent", "silence": silence}
+    if status.get("reason"):
+        shown["reason"] = status["reason"]
+    if pace and status["state"] == "running" and status["step"] < status["max_steps"]:
+        shown["left"] = pace * (status["max_steps"] - status["step"])
+    return shown
+
+
+def _patience(status: Record) -> float:
+    """The seconds of silence after which a run is taken for dead, since a kill leaves no last word."""
+    if "heartbeat" not in status:  # it is written once a step
+        return float(max(10 * (status["seconds_per_step"] or 360), 600))
+    # Even then one heartbeat is awaited, because a container may share its host's name and not its processes.
+    is_gone = status.get("host") == socket.gethostname() and not psutil.pid_exists(status["pid"])
+    return float(status["heartbeat"] * (1.25 if is_gone else MISSED_HEARTBEATS))
+
+
+POINTS = 300
+_FAMILIES = ("outcome/", "teacher/", "coach/", "seconds/", "opponent/")
+_OF_SEVERAL_ISSUES = ("pareto_optimal", "points", "other_points", "joint_points", "nash_distance")
+_DRAWN = ("reward", "deal_rate", "first_offer_ratio", "sdpo_lambda", *_OF_SEVERAL_ISSUES, *_FAMILIES)
+
+
+def curves(lines: Iterable[Mapping[str, Any]], prefix: str = "") -> dict[str, dict[str, list[float]]]:
+    """In a long run, a point is the mean of neighbouring steps."""
+    points = defaultdict(list)
+    for line in lines:
+        for key, value in line.items():
+            name = key.removeprefix(prefix)
+            if (
+                key.startswith(prefix)
+                and name.startswith(_DRAWN)
+                and isinstance(value, int | float)
+                and isfinite(value)
+            ):
+                points[name].append((line["step"], value))
+    thinned = {}
+    for name, pairs in points.items():
+        width = ceil(len(pairs) / POINTS)
+        steps, values = (
+            [round(fmean(each[at : at + width]), 4) for at in range(0, len(each), width)]
+            for each in zip(*pairs, strict=True)
+        )
+        thinned[name] = {"x": steps, "y": values}
+    return thinned
