@@ -19,7 +19,6 @@ from negotiation_trl.games.price.catalog.demo import demo_products
 from negotiation_trl.games.price.moves import read_reply
 from negotiation_trl.games.registry import make_game
 from negotiation_trl.games.replies import reply_parts
-from negotiation_trl.games.words import fit_to_say
 from negotiation_trl.terminal import format_table
 from negotiation_trl.ui.report.episodes import show
 
@@ -68,9 +67,8 @@ def catalogue_rows(count: int) -> list[list[str]]:
 
 
 def after_the_referee(text: str) -> None:
-    """All that later reads a reply: the feedback, the audit, the report and a negotiator's filter."""
+    """All that later reads a reply: the feedback, the audit and the report."""
     episode = make_game().begin(demo_products(1)[0])
-    fit_to_say(text, episode)
     if episode.submit(text):
         episode.submit("Action: [DEAL] $1" if episode.scenario.cost <= 100 else "Action: [QUIT]")
     write_feedback(episode, [episode])

@@ -15,7 +15,6 @@ from support import ROOT, lines
 
 import negotiation_trl
 from negotiation_trl import cli
-from negotiation_trl.games.price.moves import View
 from negotiation_trl.players.folders import TINY
 from negotiation_trl.run.recipe import RecipeConfig
 from negotiation_trl.ui.negotiator import Answer
@@ -24,8 +23,10 @@ IN_AN_EMPTY_FOLDER = ["README", "getting-started"]  # the other pages may need a
 STORED_RUNS = {"report": ["a", "b"]}  # that a page takes the reader to have trained already
 RUNS_WITH_VARIED_REWARDS = {"environments": "digits", "players": "ten-percent"}
 SOURCES = [".py", ".yaml", ".sbatch", ".html", ".js"]
-PUBLIC = {name: getattr(negotiation_trl, name) for name in negotiation_trl.__all__} | {"Answer": Answer, "View": View}
-WITHOUT_AN_EXAMPLE = ["Answer", "Message", "Reply", "Request", "Step", "Unavailable", "View"]  # the others' show them
+PUBLIC = {name: getattr(negotiation_trl, name) for name in negotiation_trl.__all__} | {"Answer": Answer}
+del PUBLIC["State"]  # of which only what the manual lists is public
+# The others' examples show them, or the manual's.
+WITHOUT_AN_EXAMPLE = ["Action", "Answer", "Form", "Game", "Message", "Reply", "Request", "Step", "Unavailable", "View"]
 
 
 def commands():
@@ -129,6 +130,8 @@ def public_callables():
 def arguments_of(value):
     if value is negotiation_trl.NegotiationConfig:  # TRL describes the rest
         return {name for name in own_settings() if name in value.__annotations__}
+    if value is negotiation_trl.Form:
+        return {"template", "blanks"}
     if value is negotiation_trl.Unavailable:
         return set()
     named = [each for each in inspect.signature(value).parameters.values() if "VAR_" not in each.kind.name]

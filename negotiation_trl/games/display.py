@@ -35,7 +35,7 @@ def _deals_after_resample(episode: State) -> Iterator[str]:
 
 def _repeats_talk(episode: State) -> Iterator[str]:
     talks = [statement.talk.casefold() for speaker, statement in episode.public if speaker == episode.rules.role]
-    if len(talks) >= 3 and len(set(talks)) == 1 and talks[0]:
+    if len(talks) >= 3 and len(set(talks)) == 1:
         yield f"{len(talks)} times: {talks[0]}"
 
 

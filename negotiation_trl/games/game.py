@@ -45,6 +45,7 @@ class Game(ABC):
     Options: ClassVar[type] = _NoOptions
 
     # Parts that a game may replace, to be read, shown and talked about in its own way.
+    flags: ClassVar[Sequence[str]] = ()  # options that are settings by their own names, and not `game_options`
     Catalog: ClassVar[type[Catalog]] = Catalog
     Prompts: ClassVar[type[Prompts]] = Prompts
     display: ClassVar[Display] = Display()
@@ -63,6 +64,9 @@ class Game(ABC):
 
     def __eq__(self, other: Any) -> bool:
         return type(other) is type(self) and (other.rules, other.options) == (self.rules, self.options)
+
+    def __hash__(self) -> int:
+        return hash((type(self), self.rules))
 
     @abstractmethod
     def scenario(self, row: Row) -> Any:

@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from .game import Game
 
 Measures = dict[str, float | None]
-# Options that are settings by their own names. A game's others are its `game_options`.
-FLAT_OPTIONS = ["below_cost", "show_price_history", "budget_ratio", "currency"]
 # In the stored settings of every game, so that those of all releases can be set side by side.
 _ALWAYS_STORED = {"max_turns": 6, "seller_attempts": 6, "below_cost": "resample", "show_price_history": False}
 _NOT_IN_THE_TEXT = [Outcome.CONTEXT_FULL.value, Outcome.UNSCORED.value]
@@ -37,7 +35,7 @@ def changed_settings(game: "Game") -> Record:
     """The rules and options that differ from their defaults."""
     defaults = asdict(game.Options())
     changed = as_stored({name: value for name, value in asdict(game.options).items() if value != defaults[name]})
-    flat = {name: changed.pop(name) for name in FLAT_OPTIONS if name in changed}
+    flat = {name: changed.pop(name) for name in game.flags if name in changed}
     return as_stored(game.rules.changed) | flat | ({"game_options": changed} if changed else {})
 
 

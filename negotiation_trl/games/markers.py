@@ -3,7 +3,7 @@
 import re
 
 # <|im_end|>, </s>, <start_of_turn>, <think>, [INST] and their like; the game's own action tags are none.
-MARKER = re.compile(r"<[^\s<>]{1,48}>|\[(?!(?:BUY|SELL|DEAL|REJECT|QUIT)\])/?[A-Z_]{3,24}\]")
+MARKER = re.compile(r"<[^\s<>]{1,48}>|\[(?!(?:BUY|SELL|PROPOSE|DEAL|REJECT|QUIT)\])/?[A-Z_]{3,24}\]")
 
 
 def defuse(text: str) -> str:

@@ -3,9 +3,11 @@
 import math
 import random
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import lru_cache
 from itertools import product
 from string import Formatter
 from typing import Any, Self
@@ -14,6 +16,8 @@ from ..errors import InputError
 from ..protocols import Pattern
 from .grammar import joined, literal, one_of, whole_numbers
 from .headers import NARROW
+
+MOST_LISTED = 10_000  # values of a blank that a grammar spells out one by one
 
 
 class Move(Enum):
@@ -55,14 +59,29 @@ class Action:
 
         Args:
             text: A reply's action line.
-            read_terms: Makes terms of what follows the tag, or returns None. `str(terms)` must be such a text.
+            read_terms: Makes terms of what follows the tag, or returns None. The other side hears `str(terms)`
+                if that is such a text, and otherwise what was written.
         """
         if not (tag := find_tag(line=text, moves="propose|deal|reject|quit")):
             return None
         if tag.move is not Move.PROPOSE and tag.is_bare:
             return Action(tag.move)
-        terms = read_terms(tag.rest.strip()) if tag.move in (Move.PROPOSE, Move.DEAL) else None
-        return None if terms is None else Action(tag.move, terms)
+        written = tag.rest.lstrip(" :").strip()
+        terms = read_terms(written) if tag.move in (Move.PROPOSE, Move.DEAL) else None
+        if terms is None:
+            return None
+        with suppress(Exception):  # a reader need not be ready for how a tuple or a dict prints
+            if str(terms) == written or read_terms(plain(str(terms))) == terms:
+                return Action(tag.move, terms)
+        return _AsWritten(tag.move, terms, written)
+
+
+@dataclass(frozen=True)
+class _AsWritten(Action):
+    written: str = field(default="", compare=False)
+
+    def __str__(self) -> str:
+        return f"[{self.move.value}] {self.written}" if self.is_offer else super().__str__()
 
 
 REJECT, QUIT = Action(Move.REJECT), Action(Move.QUIT)
@@ -88,8 +107,11 @@ class Form:
     """
 
     def __init__(self, template: str, /, **blanks: Sequence[Any]) -> None:
-        self._pieces = [(text, name) for text, name, _, _ in Formatter().parse(template)]
-        self.template, self.blanks = template, blanks
+        parsed = list(Formatter().parse(template))
+        self.template, self._pieces = template, [(text, name) for text, name, _, _ in parsed]
+        self.blanks = {name: _values_of(name, values) for name, values in blanks.items()}
+        if any(spec or conversion for _, _, spec, conversion in parsed):
+            raise InputError(f"The form {template!r} formats a blank. Give that its values as texts instead.")
         if sorted(name for _, name in self._pieces if name is not None) != sorted(blanks):
             raise InputError(f"The form {template!r} is given {sorted(blanks)}. Give it each of its blanks, once.")
 
@@ -113,6 +135,12 @@ class Form:
         return joined(*parts)
 
 
+def _values_of(blank: str, given: object) -> Sequence[Any]:
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise InputError(f"The blank `{blank}` is {given!r:.80}. Give it a range or a list of values.")
+    return given if isinstance(given, Sequence) else sorted(given, key=str) if isinstance(given, set) else list(given)
+
+
 def pattern_of(forms: Sequence[Form], others: Sequence[object]) -> Pattern:
     """For a grammar. `others` are single actions."""
     return one_of([*(form._pattern() for form in forms), *(literal(str(each)) for each in others)])
@@ -121,7 +149,11 @@ def pattern_of(forms: Sequence[Form], others: Sequence[object]) -> Pattern:
 def _pattern_of(values: Sequence[Any]) -> Pattern:
     if isinstance(values, range) and values.step == 1 and values.start >= 0:
         return whole_numbers(values.start, values[-1])
-    return getattr(values, "pattern", None) or one_of([literal(str(each)) for each in values])
+    if pattern := getattr(values, "pattern", None):
+        return pattern
+    if len(values) > MOST_LISTED:
+        raise InputError(f"A blank has {len(values):,} values, too many for `legal_moves`. Take larger steps.")
+    return one_of([literal(str(each)) for each in values])
 
 
 def drawn_from(form: Form, rng: random.Random) -> str:
@@ -167,6 +199,7 @@ class Tagged:
         return self.is_explained or not self.rest.strip('_ .,;!"')
 
 
+@lru_cache(maxsize=4096)  # a script weighs the same offers at each turn
 def find_tag(line: str, moves: str) -> Tagged | None:
     """The move with which an action line begins. `moves` are the game's own, as in `buy|sell`."""
     if len(line) > MOST_ACTION_CHARS:

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import MISSING, fields, is_dataclass
 from functools import cache
-from inspect import isabstract
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,9 @@ from ..functions import find_function
 from ..storage.files import whole
 from ..storage.formats import EPISODES, Record
 from ..storage.reading import parse_json, read_json_lines
+from .checks import check_class
 from .game import DEFINED, Game
-from .logs import FLAT_OPTIONS, from_record
+from .logs import from_record
 from .multi_issue.game import MultiIssueGame
 from .price.game import PriceGame
 from .prompts import Prompts
@@ -24,6 +24,7 @@ from .splits import Scenario
 from .state import State
 
 GAMES = [PriceGame.name, MultiIssueGame.name]
+FLAT_OPTIONS = PriceGame.flags
 _RULES = [each.name for each in fields(Rules)]
 SETTINGS = [*(name for name in _RULES if name != "reader"), "min_turns", *FLAT_OPTIONS, "game_options"]
 DEFAULTS = {each.name: each.default for each in (*fields(Rules), *fields(PriceGame.Options))} | {"game": DEFAULT}
@@ -42,8 +43,6 @@ def find_game(name: object) -> type[Game]:
             found = find_function(name)
     if not (isinstance(found, type) and issubclass(found, Game)):
         raise InputError(f"`game` is {name!r:.200}, which is no subclass of negotiation_trl.Game. Name one.")
-    if isabstract(found):
-        raise InputError(f"{found.__name__} lacks {', '.join(sorted(found.__abstractmethods__))}. Add that.")
     return found
 
 
@@ -67,6 +66,7 @@ def _default_prompts(load: Callable[[str], Prompts]) -> Prompts:
 
 
 def _with_settings(kind: type[Game], settings: Mapping[str, Any]) -> Game:
+    check_class(kind)
     given = {name: whole(settings[name]) for name in [*_RULES, *FLAT_OPTIONS] if settings.get(name) is not None}
     options = settings.get("game_options") or {}
     with located("`game_options`"):
@@ -84,10 +84,13 @@ def _with_settings(kind: type[Game], settings: Mapping[str, Any]) -> Game:
         for name, value in options.items():
             _check_like(name, value, known[name].default)
     for name in FLAT_OPTIONS:
-        if name not in known and given.pop(name, DEFAULTS[name]) != DEFAULTS[name]:
+        if name not in kind.flags and given.pop(name, DEFAULTS[name]) != DEFAULTS[name]:
             raise InputError(f"`{name}` is a setting of the price game, and `game` is {kind.name}. Remove it.")
     rules = Rules(**{name: given.pop(name) for name in _RULES if name in given})
-    return kind(rules, kind.Options(**given | dict(options)))
+    try:
+        return kind(rules, kind.Options(**given | dict(options)))
+    except ValueError as error:  # a game's own refusal
+        raise InputError(str(error)) from None
 
 
 def _check_like(name: str, value: object, default: object) -> None:

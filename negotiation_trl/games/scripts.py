@@ -143,7 +143,9 @@ class _Awaited:
     player: Any
 
     async def reply(self, request: Request) -> Reply:
-        return self.player.reply(request)
+        if not isinstance(reply := self.player.reply(request), Reply):
+            raise InputError(f"A script's `reply` gave {reply!r:.80}. Return Reply(text).")
+        return reply
 
 
 def _letters(name: str) -> str:

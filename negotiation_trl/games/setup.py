@@ -5,21 +5,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..errors import InputError, located
+from ..errors import InputError
 from ..protocols import Feedback, Message, Player, Reply, Request, derive_seed
 from ..storage.formats import Record
+from .checks import opening_of, try_out
 from .coach import COACH, Coach
 from .feedback import write_feedback
 from .game import Game
 from .lessons import Lesson
 from .logs import rule_settings, to_record
-from .moves import QUIT, spread_over
 from .own_reward import OwnReward
 from .population import BEST_RESPONSE, find_in_population
 from .prompts import Prompts
 from .rules import DEFAULT, OTHER, Role, Rules, Variety
 from .scripts import Privileged, find_script
-from .splits import Catalog, Scenario
+from .splits import Catalog, OwnScenario, Scenario
 from .state import State
 from .words import Words
 
@@ -65,9 +65,9 @@ class GameSetup:
     def has_legal(self) -> bool:
         return type(self.game).legal is not Game.legal
 
-    def need_legal(self, what: str) -> None:
+    def need_legal(self, what: str, instead: str = "") -> None:
         if not self.has_legal:
-            raise InputError(f"{what} needs to know the legal moves. Give {self.name} a method `legal`.")
+            raise InputError(f"{what} needs to know the legal moves. Give {self.name} a method `legal`{instead}.")
 
     def under(self, **rules: Any) -> "GameSetup":
         return replace(self, game=type(self.game)(replace(self.rules, **rules), self.game.options))
@@ -109,24 +109,15 @@ class GameSetup:
         return State(self.game, scenario, persona=self.persona)
 
     def opening(self, role: Role, scenario: Scenario) -> list[Message]:
-        told = self.game.opening(self.begin(scenario).scenario, role)
+        told = opening_of(self.begin(scenario), role)
         return self.prompts.opening(role, told, self.rules, self.persona)
 
     def check(self, scenario: Scenario) -> None:
-        """That both sides can be told of it, and that the game reads what it allows and what it writes."""
+        """That both sides can be told of it, and that a user's game can be played on it."""
         for role in OTHER:
             self.opening(role, scenario)
-            state = self.begin(scenario).copy(role)
-            texts = [text for form in state.view().forms for text in spread_over(form, 8)]
-            for text in [str(QUIT), *texts]:
-                with located(f"{self.name}, at {text!r:.200}"):
-                    if not (action := state.action_in(text)):
-                        raise InputError("`read` finds no action in this legal one. Mend `read` or `legal`.")
-                    if state.action_in(str(action)) != action:
-                        raise InputError(
-                            f"the other side would hear {str(action)!r:.200}, which `read` does not take for the same "
-                            "action. Make the terms a dataclass, with a `__str__` that writes them as they are read."
-                        )
+        if isinstance(scenario, OwnScenario):
+            try_out(self.begin(scenario))
 
     def settle(self, episode: State) -> None:
         """Gives an episode that has ended the user's `game_reward`, unless a failure has left it unscored."""
@@ -151,7 +142,7 @@ class GameSetup:
             return drawn
         if not name.startswith(COACH):
             if not (own := self.game.scripts(role)):
-                self.need_legal(name)
+                self.need_legal(name, ", or name a model or a player of your own")
             return find_script(name, role, persona, own, self.has_legal)
         if not (coach := self.under(role=role).game.coach()):
             raise InputError(f"{name} is no {role}, since {self.name} has no coach for one.")

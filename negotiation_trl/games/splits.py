@@ -1,12 +1,16 @@
 """A game's catalogue: how its scenarios are read, told apart, and divided into train, validation and test."""
 
+import csv
 import hashlib
 import io
 import json
+import math
 import os
 import random
-from collections.abc import Container, Iterable, Mapping, Sequence
+import re
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
 SPLITS = ["train", "validation", "test"]
 TEST_SHARE = 0.2
 LONE_COPIES = {"train": 256, "validation": 32, "test": 32}
+_MADE_UP_NAME = re.compile(r"scenario_[0-9a-f]{10}(_[a-z]+_\d+)?")
 T = TypeVar("T")
 
 
@@ -50,7 +55,7 @@ class OwnScenario:
     value: Any = field(compare=False)
 
     def to_row(self) -> Record:
-        return json.loads(self.text)
+        return json.loads(self.text) | {"codename": self.codename}
 
 
 @dataclass(frozen=True)
@@ -110,14 +115,20 @@ class Catalog:
         """A row as a `Scenario`. It is the same from a file, a dataset or a log."""
         if not isinstance(row, Mapping):
             raise InputError(f"a scenario must be a mapping from names to values, and is {row!r:.80}.")
-        text = json.dumps(_as_logged(dict(row)), sort_keys=True, default=str)
+        row = _as_logged(dict(row))
+        if _MADE_UP_NAME.fullmatch(codename := str(row.get("codename", ""))):  # which the game does not expect
+            del row["codename"]
+        text = json.dumps(row, sort_keys=True, default=str)
         try:
             value = self.game.scenario(json.loads(text))
         except KeyError as error:
-            raise InputError(f"{self.game.name} needs {error}, and the row has {', '.join(map(str, row))}.") from None
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{self.game.name} cannot take this row: {error}") from None
-        codename = str(row.get("codename") or f"scenario_{short_hash(text)[:10]}")
+            raise InputError(f"{self.game.name} needs {error}, and the row has values for {', '.join(row)}.") from None
+        except Exception as error:  # noqa: BLE001 (it is raised again, and its row is named)
+            cause = error if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
+            raise InputError(f"{self.game.name} cannot take this row: {cause}") from None
+        if value is None:
+            raise InputError(f"{self.game.name}.scenario gave None. Return what the other methods need of the row.")
+        codename = codename or f"scenario_{short_hash(text)[:10]}"
         return OwnScenario(text, codename, str(row.get("category") or "other"), value)
 
     def varied(self, scenario: Any, rng: random.Random) -> Any:
@@ -127,8 +138,10 @@ class Catalog:
     def read(self, source: Any, reading: Reading) -> list[Any]:
         """In the catalogue's order."""
         self.refuse_settings_of_products(reading)
+        if not isinstance(rows := self.game.load(source), Iterable):
+            raise InputError(f"{self.game.name}.load gave {rows!r:.80}. Return a list of rows.")
         scenarios = []
-        for number, row in enumerate(self.game.load(source), 1):
+        for number, row in enumerate(rows, 1):
             with located(f"{source if isinstance(source, str | os.PathLike) else 'the catalogue'}, row {number}"):
                 scenarios.append(self.case(row))
         if not scenarios:
@@ -214,10 +227,14 @@ class Catalog:
 
 
 def _as_logged(value: Any) -> Any:
-    """Without what a dataset adds: None for a key that other rows have, and a decimal point."""
+    """Without what a dataset adds: None or NaN for a key that other rows have, and a decimal point."""
     if isinstance(value, Mapping):
-        return {str(key): _as_logged(each) for key, each in value.items() if each is not None}
+        return {str(key): _as_logged(each) for key, each in value.items() if not _is_missing(each)}
     return list(map(_as_logged, value)) if isinstance(value, list | tuple) else whole(value)
+
+
+def _is_missing(value: object) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def rows_in(source: Any) -> Iterable[Row]:
@@ -233,20 +250,51 @@ def rows_in(source: Any) -> Iterable[Row]:
     if kind in (".json", ".jsonl", ".yaml", ".yml"):
         rows = [row for _, row in read_json_lines(path)] if "json" in kind else read_yaml(path)
         return rows if isinstance(rows, list) else [rows]
-    from pyarrow import ArrowException, csv, parquet
+    if kind != ".parquet":
+        return _table_in(path)
+    from pyarrow import ArrowException, parquet
 
     try:
-        if kind == ".parquet":
-            return parquet.read_table(path).to_pylist()
-        text = read_text(path, JSON_MEGABYTES)
-        layout = csv.ParseOptions(max(",;\t", key=text.partition("\n")[0].count), newlines_in_values=True)
-        blanks = csv.ConvertOptions(null_values=[""], strings_can_be_null=True)
-        table = csv.read_csv(io.BytesIO(text.encode()), parse_options=layout, convert_options=blanks)
+        return parquet.read_table(path).to_pylist()
     except ArrowException as error:
-        raise InputError(f"{path} cannot be read ({error}). Mend that row, or save the file again.") from None
-    if len({*table.column_names}) < table.num_columns:
+        raise InputError(f"{path} is no readable Parquet file ({error}). Write it again.") from None
+
+
+def _table_in(path: Path) -> Iterator[Row]:
+    """A cell is a number, true or false if it is plainly one, and otherwise text."""
+    text = read_text(path, JSON_MEGABYTES)
+
+    def cells(delimiter: str, part: str, strict: bool = False) -> list[list[str]]:
+        rows = csv.reader(io.StringIO(part), delimiter=delimiter, skipinitialspace=True, strict=strict)
+        return [[cell.strip() for cell in row] for row in rows if "".join(row).strip()]
+
+    try:
+        delimiter = max(",;\t|", key=lambda each: min(map(len, cells(each, text[:20_000])[:20]), default=0))
+        names, *rows = cells(delimiter, text, strict=True) or [[]]
+    except csv.Error as error:
+        raise InputError(f"{path} is not valid CSV ({error}). Check its quotes.") from None
+    if len({*filter(None, names)}) < len([*filter(None, names)]):
         raise InputError(f"{path} has two columns of one name. Give each its own.")
-    return table.to_pylist()
+    for number, row in enumerate(rows, 1):
+        with located(f"{path}, row {number}"):
+            pairs = [(name, cell) for name, cell in zip_longest(names, row) if cell]
+            if len(row) > len(names) or not all(name for name, _ in pairs[1:]):
+                raise InputError("it has more cells than the first line has names. Begin the file with its header.")
+            values = {name: _value_of(cell, delimiter) for name, cell in pairs if name}  # pandas' index has none
+        if row == names:
+            say_once(f"{path}, row {number} repeats the header, and is skipped.")
+        else:
+            yield values
+
+
+def _value_of(cell: str, delimiter: str) -> object:
+    if re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell) and ("," in cell or delimiter == ";"):
+        raise InputError(f"{cell} may mean thousands or a fraction. Write it without the mark, or with four decimals.")
+    if re.fullmatch(r"-?(0|[1-9]\d{0,17})", cell, re.ASCII):
+        return int(cell)
+    if re.fullmatch(r"-?(0|[1-9]\d*)?([.,]\d+|(?<=\d)(\.\d+)?[eE][-+]\d\d)", cell, re.ASCII):
+        return cell if "," in cell and delimiter == "," else float(cell.replace(",", "."))
+    return {"true": True, "false": False}.get(cell.lower(), cell)
 
 
 def variant_of(row: Mapping[str, Any]) -> str:

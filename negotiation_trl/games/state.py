@@ -1,15 +1,19 @@
 """One negotiation: takes replies in turn, has its game judge each, and decides how it ends."""
 
 import math
+import sysconfig
+import traceback
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..errors import InputError
-from ..protocols import ContextFull, Interruption, Pattern
+from ..protocols import LARGEST_REWARD, ContextFull, Interruption, Pattern
 from ..storage.upgrade import first_talk_and_action
+from ..terminal import say_once
 from .moves import MOST_ACTION_CHARS, QUIT, REJECT, Action, Form, Move, Statement, pattern_of, spread_over
 from .own_reward import OwnScore
 from .replies import talk_and_action
@@ -20,6 +24,10 @@ if TYPE_CHECKING:
     from .game import Game
 
 MOST_WEIGHED = 200  # of a form's actions, by a script
+
+
+class Unreadable(InputError):
+    """A game's reason for not reading an action."""
 
 
 class Breach(NamedTuple):
@@ -139,8 +147,9 @@ class _WeighedView(View):
     @cached_property
     def _offers(self) -> list[tuple[float, Action]]:
         """By rising gain."""
-        read = (self._state.action_in(text) for form in self.forms for text in spread_over(form, MOST_WEIGHED))
-        allowed = (each for each in read if each and each.is_offer and not self._state.breach_in(each))
+        state = self._state
+        read = (state.action_in(text) for form in self.forms for text in spread_over(form, MOST_WEIGHED))
+        allowed = (each for each in read if each and each.is_offer and not state.game.slip(state, each))
         return sorted(((self._gain(each.terms), each) for each in allowed), key=lambda pair: pair[0])
 
     @property
@@ -152,7 +161,7 @@ class _WeighedView(View):
 
     def demanding(self, utility: float, models_opponent: bool = False) -> Action:
         wanted = min(utility, 1.0) * self._span - 1e-12
-        return next((action for gain, action in self._offers if gain >= wanted), QUIT)
+        return next((action for gain, action in self._offers if gain >= wanted), QUIT if self._offers else REJECT)
 
 
 @dataclass
@@ -195,41 +204,61 @@ class State:
     # Judging
 
     def read(self, text: str) -> Statement | None:
-        """What the side to move says and does in a reply. An `InputError` may say why that cannot be read."""
+        """What the side to move says and does in a reply. `Unreadable` may say why that cannot be read."""
         own, others = (self.game.tags[role].value for role in (self.to_move, OTHER[self.to_move]))
         talk, line = split_reply(text, self.to_move, None if own == others else f"[{others}]", self.rules.reader)
         return Statement(talk, action) if (action := self.action_in(line)) else None
 
     def action_in(self, line: str) -> Action | None:
+        if not line or (self.rules.reader > 1 and len(line) > MOST_ACTION_CHARS):
+            return None
         try:
-            action = (
-                self.game.read(self, line)
-                if line and (self.rules.reader == 1 or len(line) <= MOST_ACTION_CHARS)
-                else None
-            )
-        except InputError:
-            raise
-        except (ValueError, ArithmeticError):  # such as int("many")
+            action = self.game.read(self, line)
+        except InputError as error:
+            raise Unreadable(str(error)) from None
+        except ValueError:  # such as int("many")
+            return None
+        except Exception as error:  # noqa: BLE001 (nothing that a model writes may end a run)
+            self._notice(error)
             return None
         if not isinstance(action, Action | None):
-            raise TypeError(f"{self.game.name}.read must return an Action or None, as Action.parse does.")
+            raise InputError(f"`read` gave {action!r:.80}. Return an Action or None, as `Action.parse` does.")
         accepts_unnamed = action and action.move is Move.DEAL and action.terms is None
         return standing.accepted() if accepts_unnamed and (standing := self.standing) else action
 
     def breach_in(self, action: Action) -> Breach | None:
         if action.is_offer and action.move is not self.game.tags[self.to_move]:
             return Breach(Slip.FORMAT, f"{action} is the other side's move")
-        if action.terms is not None and (reason := self.game.slip(self, action)):
+        if action.terms is not None and (reason := self._slip_in(action)):
             return Breach(self.game.breach or Slip.RULE, f"{action} {reason}")
         if action.move is Move.DEAL and not ((standing := self.standing) and standing.terms == action.terms):
             return Breach(Slip.BAD_DEAL, f"{action} accepts what was not on the table")
         return None
 
+    def _slip_in(self, action: Action) -> str | None:
+        if not isinstance(self.case, OwnScenario):
+            return self.game.slip(self, action)
+        try:  # `read` may let terms through, such as NaN, that a user's other methods are not ready for
+            reason = self.game.slip(self, action)
+            worths = [] if reason else [self.game.worth(self, action.terms, role) for role in OTHER]
+        except Exception as error:  # noqa: BLE001
+            self._notice(error)
+            return "cannot be judged"
+        if reason and not isinstance(reason, str):
+            raise InputError(f"`slip` gave {reason!r:.80}. Return the broken rule in words, or None if there is none.")
+        return reason or (None if all(math.isfinite(_number("worth", each)) for each in worths) else "has no worth")
+
+    def _notice(self, error: Exception) -> None:
+        """A misspelt name is the author's mistake on any text."""
+        if type(error) in (NameError, ImportError, ModuleNotFoundError) or getattr(error, "obj", None) is self.game:
+            raise InputError(f"{raised_by(error)}. Mend that.") from None
+        say_once(f"{self.game.name}: {raised_by(error, with_words=False)}. Such a reply counts as invalid.")
+
     def judge(self, text: str) -> tuple[Statement | None, Breach | None]:
         """A reply by the side to move as far as it can be read, and the rule that it would break."""
         try:
             statement = self.read(text)
-        except InputError as error:
+        except Unreadable as error:
             return None, Breach(Slip.FORMAT, str(error))
         return statement, self.breach_in(statement.action) if statement else UNREADABLE
 
@@ -304,8 +333,6 @@ class State:
     def facts(self) -> dict[str, Any]:
         """The arguments of a `View` for the side to move."""
         role, public, standing = self.to_move, self.public, self.standing
-        legal = self.game.legal(self) or ()
-        forms = (Form(each.replace("{", "{{").replace("}", "}}")) if isinstance(each, str) else each for each in legal)
         return {
             "role": role,
             "turn": self.turn,
@@ -315,7 +342,7 @@ class State:
             "other_offers": tuple(self.offers_of(OTHER[role])),
             "heard": public[-1][1] if public else None,
             "accept": standing.accepted() if standing and not self.breach_in(standing.accepted()) else None,
-            "forms": tuple(form for form in forms if form.count),
+            "forms": _as_forms(self.game.legal(self)),
         }
 
     def view(self, role: Role | None = None) -> Any:
@@ -337,16 +364,41 @@ class State:
         return -1.0 if self.outcome in SLIPS else self.earned_by(self.rules.role)
 
     def earned_by(self, role: Role) -> float:
-        worth = self.game.no_deal(self, role) if self.deal is None else self.game.worth(self, self.deal, role)
-        if not hasattr(worth, "__float__") or not math.isfinite(worth):
-            raise InputError(f"{self.game.name} makes {self.deal or 'no deal'} worth {worth!r:.80}. Return a number.")
-        return float(worth)
+        if self.deal is not None:
+            return _number("worth", self.game.worth(self, self.deal, role))
+        if not math.isfinite(worth := _number("no_deal", self.game.no_deal(self, role))):
+            raise InputError(f"`no_deal` gave {worth}. Return a finite number.")
+        return worth
 
     @property
     def resamples(self) -> int:
         """How many of the opponent's replies were discarded: after those it was still its move."""
         movers = [*(turn.role for turn in self.turns), self.to_move]
         return sum(one == next_ != self.rules.role for one, next_ in pairwise(movers))
+
+
+def _as_forms(legal: Any) -> tuple[Form, ...]:
+    forms = []
+    for each in [legal] if isinstance(legal, str | Form) else legal or ():
+        if not isinstance(each, str | Form):
+            raise InputError(f'`legal` has {each!r:.80}. List forms, or whole offers such as "[PROPOSE] 5".')
+        forms.append(Form(each.replace("{", "{{").replace("}", "}}")) if isinstance(each, str) else each)
+    return tuple(form for form in forms if form.count)
+
+
+def _number(method: str, value: Any) -> float:
+    if not hasattr(value, "__float__"):
+        raise InputError(f"`{method}` gave {value!r:.80}. Return one number.")
+    return float(value) if abs(value) <= LARGEST_REWARD else math.inf
+
+
+def raised_by(error: Exception, with_words: bool = True) -> str:
+    """Where in a user's code. Its words may quote a reply."""
+    frames = traceback.extract_tb(error.__traceback__)
+    others = (str(Path(__file__).parents[1]), sysconfig.get_path("stdlib"), "<")
+    frame = next((each for each in reversed(frames) if not each.filename.startswith(others)), frames[-1])
+    words = f" ({error})" if with_words else ""
+    return f"`{frame.name}` raised {type(error).__name__}{words} at {Path(frame.filename).name}, line {frame.lineno}"
 
 
 @lru_cache(maxsize=256)  # the episodes of a group often repeat a reply

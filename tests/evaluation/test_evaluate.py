@@ -132,10 +132,10 @@ def test_a_coached_or_own_prompt_and_a_persona_reach_their_own_side_alone(server
     ("settings", "message"),
     [
         ({"buyer": "scripted:clever"}, "must be one of scripted, scripted:linear"),
-        ({"buyer": "scripted:begging"}, "only a seller has a `persona`"),
+        ({"buyer": "scripted:begging"}, "as the buyer, scripted has no `persona`"),
         ({"buyer": "scripted:oracle"}, "scripted seller only"),
         ({"buyer": "scripted:tuned"}, "this catalogue has none"),
-        ({"seller": "scripted:tuned"}, "is no seller"),
+        ({"seller": "scripted:tuned"}, "the seller: `name` is .scripted:tuned"),
         ({"seller": {"name": "tiny", "device": "cuda:99"}}, "`device`"),
         ({"persona": "grumpy"}, "must be one of neutral"),
         ({"episodes": 0}, "`episodes`"),

@@ -5,7 +5,7 @@ from support import LAMP, deal_at, negotiate
 
 from negotiation_trl.evaluation.intervals import Tally, intervals
 from negotiation_trl.evaluation.metrics import Played, in_groups, summarize
-from negotiation_trl.games.rules import Outcome, outcomes_of
+from negotiation_trl.games.rules import Outcome, Slip, outcomes_of
 
 
 def test_the_metrics_of_a_small_log_equal_values_worked_out_on_paper():
@@ -31,7 +31,7 @@ def test_the_metrics_of_a_small_log_equal_values_worked_out_on_paper():
         "seller_resamples": 2 / 7,
         "sp": (30 + 10) / 7 * 4,
         "snp": (0.75 + 0.25) / 7 * 4,
-        **{f"outcome/{outcome.value}": 0 for outcome in outcomes_of("buyer")},
+        **{f"outcome/{outcome.value}": 0 for outcome in outcomes_of("buyer", Slip.PAST_LIMIT)},
         **{
             f"outcome/{name}": 1 / 8
             for name in ["buyer_over_budget", "unscored", "seller_fault", "buyer_quit", "seller_quit"]

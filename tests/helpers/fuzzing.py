@@ -24,7 +24,6 @@ with atheris.instrument_imports(include=["negotiation_trl"]) if __name__ == "__m
     from negotiation_trl.games.price.catalog.product import Product
     from negotiation_trl.games.price.money import format_price, parse_cents
     from negotiation_trl.games.price.moves import read_reply
-    from negotiation_trl.games.price.words import read_message
     from negotiation_trl.games.registry import read_log, replay
     from negotiation_trl.games.replies import reply_parts
     from negotiation_trl.storage.reading import read_yaml_mapping
@@ -43,9 +42,9 @@ def reply(data):
     text = data.decode(errors="replace")
     assert len(reply_parts(text)) == len(text)
     json_action(text)
-    with suppress(InputError):
-        read_message(text, "buyer", 5000)
     episode = negotiate()
+    with suppress(InputError):
+        episode.game.words.hear(episode, text)
     if statement := episode.submit(text):
         # What crosses the table must mean to the other side what it meant to the referee.
         assert read_reply(str(statement), LAMP.codename).action == statement.action

@@ -150,9 +150,9 @@ def test_text_loads_up_to_its_limit(tmp_path, column, limit):
 @pytest.mark.parametrize(("over", "outcome"), [(0, Outcome.BUYER_QUIT), (1, Outcome.BUYER_FORMAT)])
 def test_a_reply_past_its_limit_is_unreadable(over, outcome):
     episode = negotiate()
-    episode.submit("Action: [QUIT]".ljust(replies.MOST_CHARS + over))
+    episode.submit("Action: [QUIT]".ljust(replies.MOST_REPLY_CHARS + over))
     assert episode.outcome is outcome
-    assert (json_action(json.dumps({"a": 1}).ljust(replies.MOST_CHARS + over)) is None) == bool(over)
+    assert (json_action(json.dumps({"a": 1}).ljust(replies.MOST_REPLY_CHARS + over)) is None) == bool(over)
 
 
 def test_a_report_asks_for_its_log_in_utf8(tmp_path):

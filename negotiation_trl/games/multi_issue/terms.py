@@ -37,6 +37,9 @@ _WORDS = {
     "filler": r"(?:i )?(?:propose|suggest)|(?:how|what) about|the|an?|of|with|in|is|x|please|ok(?:ay)?|then|that|so"
     r"|units?|packages?|packs?|items?",
 }
+_CURRENCIES = [r"\$|usd|dollars?", r"€|eur(?:os?)?", r"£|gbp", r"¥|jpy|yen"]
+# Not `1.050`, which may mean thousands.
+_DIGITS = r"(?:[1-9]\d{0,2}(?:,\d{3}){1,3}|\d{1,10}|(?=\.\d))(?:\.\d{1,2}|\.\d{4,6})?(?![.,]?\d)"
 _MARKS = r"(?P<equals>[=:]|-+>|→|(?<= )-(?= ))|(?P<mark>[,;&+|()\[\]{}])|(?P<space>[\s\"'×]|[.!?](?!\d))"
 
 
@@ -66,17 +69,20 @@ def read_terms(text: str, issues: Sequence[Issue], role: Role) -> Deal:
 
 
 def _plain_numbers(text: str, issues: Sequence[Issue]) -> str:
-    """After the name of a range, `$1,050.00` and `1050 dollars` are `1050`."""
-    for issue in (each for each in issues if each.span):
-        unit = (
-            f"{re.escape(normalized(issue.span.unit).removesuffix('s'))}s?|" if issue.span and issue.span.unit else ""
-        )
-        mark = rf"(?:{unit}[$€£¥]|dollars?|euros?)"
-        number = r"-?(?:[1-9]\d{0,2}(?:,\d{3}){1,3}|\d{1,10})(?:\.\d{1,2}|\.\d{4,6})?(?![.,]?\d)"
-        named = (
-            rf'({_whole(normalized(issue.name))}"? ?(?:[=:]|is|of)? ?"?)(?:{mark} ?)?({number})(?: ?{mark}(?![a-z]))?'
-        )
-        text = re.sub(named, lambda found: found[1] + as_label(float(found[2].replace(",", ""))), text)
+    """Beside the name of a range, `$1,050.00` and `1050 dollars` are `1050`."""
+
+    def label(found: re.Match[str]) -> str:
+        number = as_label(float(found["digits"].replace(",", "")) * (-1 if found["minus"] or found["inner"] else 1))
+        return f"{found['name']}={number}"
+
+    for name, span in ((each.name, each.span) for each in issues if each.span):
+        unit = normalized(span.unit)
+        marks = next((each for each in _CURRENCIES if re.fullmatch(each, unit)), None)
+        mark = f"(?:{marks or (re.escape(unit.removesuffix('s')) + 's?' if unit else '|'.join(_CURRENCIES))})"
+        number = rf"(?P<minus>[-\u2212])?(?:{mark} ?)?(?P<inner>[-\u2212])?(?P<digits>{_DIGITS})(?: ?{mark}(?![a-z]))?"
+        named = f"(?P<name>{_whole(normalized(name))})"
+        text = re.sub(rf'{named}"?(?: ?(?:[=:]|is|of|at|in) ?| )"?{number}', label, text)
+        text = re.sub(rf"(?:^ ?|(?<=[,;] )|(?<=and )){number} {named}(?= ?(?:[,;.]|and|$))", label, text)
     return text
 
 

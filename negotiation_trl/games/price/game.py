@@ -160,6 +160,7 @@ class PricePrompts(Prompts):
 class PriceGame(Game):
     name, Options, Catalog, Prompts = "price", PriceOptions, Products, PricePrompts
     display, words, tags, breach = PriceDisplay(), PriceWords(), OFFER, Slip.PAST_LIMIT
+    flags = tuple(each.name for each in fields(PriceOptions))
     baselines: ClassVar = {"buyer": ["scripted:naive", "scripted:linear"], "seller": ["scripted"]}
 
     def __init__(self, rules: Rules | None = None, options: PriceOptions | None = None) -> None:

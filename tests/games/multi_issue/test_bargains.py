@@ -14,7 +14,6 @@ from negotiation_trl.games.multi_issue.lessons import ASK_FOR_MORE, KEEP_IT_UP, 
 from negotiation_trl.games.multi_issue.rows import from_row
 from negotiation_trl.games.registry import replay
 from negotiation_trl.games.rules import OTHER
-from negotiation_trl.games.words import fit_to_say, person_sees
 
 GAME = issue_game()
 TRADED, EVEN = "[PROPOSE] food=3, water=2, firewood=0", "[PROPOSE] food=1, water=2, firewood=2"
@@ -153,15 +152,6 @@ def test_the_audit_finds_told_points_misleading_talk_and_a_losing_deal():
     assert found == {"states_points", "talk_names_other_terms", "deal_worse_than_none"}
     honest = bargain(f"Talk: I take 3 food, 2 water, no firewood.\nAction: {TRADED}", "[DEAL]")
     assert not any(next(check(honest), None) for check in GAME.game.display.checks.values())
-
-
-def test_against_a_person_a_model_keeps_its_points_and_makes_no_losing_deal():
-    episode = bargain("[PROPOSE] food=3, water=3, firewood=3")
-    assert fit_to_say("Action: [DEAL]", episode) is None
-    assert fit_to_say("Action: [PROPOSE] food=1, water=0, firewood=0", episode) is None
-    assert str(fit_to_say(f"Talk: Firewood is worth 5 to me.\nAction: {EVEN}", episode)) == f"Action: {EVEN}"
-    assert "each worth 5\n- water" in person_sees(episode)["brief"]
-    assert "firewood: 3 to divide, each worth 5" not in str(person_sees(episode))
 
 
 def test_the_report_gets_each_proposal_as_a_point_beside_the_frontier():

@@ -8,7 +8,6 @@ from agendas import CAMP, CONTRACT, bargain, issue_game
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from negotiation_trl.errors import InputError
 from negotiation_trl.games.display import describe, show
 from negotiation_trl.games.logs import to_record, verdict
 from negotiation_trl.games.moves import pattern_of
@@ -17,7 +16,6 @@ from negotiation_trl.games.multi_issue.moves import legal_offers, proposal
 from negotiation_trl.games.multi_issue.rows import from_row
 from negotiation_trl.games.registry import replay
 from negotiation_trl.games.state import legal_pattern
-from negotiation_trl.games.words import read_person
 
 GAME = issue_game()
 
@@ -149,44 +147,6 @@ def test_nothing_that_is_written_can_crash_an_episode_or_what_follows_it(text, m
     assert show(episode)["turns"]
     assert GAME.feedback(episode, [episode]).text
     assert all(list(check(episode)) is not None for check in GAME.game.display.checks.values())
-
-
-@pytest.mark.parametrize(
-    ("text", "action"),
-    [
-        ("Hi! I'll take 2 food, 1 water and no firewood. Thanks!", "[PROPOSE] food=2, water=1, firewood=0"),
-        (
-            "No, how about I get all the food, you get all the water and 2 firewood?",
-            "[PROPOSE] food=3, water=0, firewood=1",
-        ),
-        ("[PROPOSE] food=1, water=1, firewood=1", "[PROPOSE] food=1, water=1, firewood=1"),
-        ("I get everything!", "[PROPOSE] food=3, water=3, firewood=3"),
-        ("ok, deal", "[DEAL]"),
-        ("no way", "[REJECT]"),
-        ("What do you need most?", "[REJECT]"),
-        ("Do you need firewood?", "[REJECT]"),
-        ("quit", "[QUIT]"),
-    ],
-)
-def test_a_persons_words_are_read(text, action):
-    episode = bargain("[PROPOSE] food=1, water=1, firewood=1", first_mover="seller")
-    assert str(read_person(text, episode)).endswith(f"Action: {action}")
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("2 food and 1 water", "leaves out firewood"),
-        ("4 food, 1 water, 1 firewood", "from 0 to 3"),
-        ("I take 2 food, 1 water, 0 firewood. Just kidding.", "may change"),
-        ("I will never accept 1 food, 1 water, 1 firewood", "no issue here"),
-        ("hmm", "no plain move"),
-        ("deal", "no offer to accept yet"),
-    ],
-)
-def test_a_person_is_told_what_to_write_instead(text, cause):
-    with pytest.raises(InputError, match=cause):
-        read_person(text, bargain())
 
 
 def test_the_legal_actions_are_every_deal_and_accepting_once_there_is_one():

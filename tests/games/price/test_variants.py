@@ -1,13 +1,12 @@
 """The price game as a user sets it: who opens, the budget, the currency and the seller's persona."""
 
-import io
 import json
 from itertools import islice
 
 import pytest
 from support import lines, price_game
 
-from negotiation_trl import Negotiator, Reply, evaluate
+from negotiation_trl import Reply, evaluate
 from negotiation_trl.cli import main
 from negotiation_trl.errors import InputError
 from negotiation_trl.games.display import describe
@@ -16,7 +15,6 @@ from negotiation_trl.games.logs import to_record
 from negotiation_trl.games.price.catalog.product import Product
 from negotiation_trl.games.registry import replay
 from negotiation_trl.games.rules import OTHER
-from negotiation_trl.games.words import fit_to_say, person_sees
 
 LAMP = Product("lamp", "Lamp", list_price=100_00, budget=80_00, cost=20_00)
 SMALL = {"catalog": "demo", "limit": 3, "episodes": 1}
@@ -108,7 +106,7 @@ def test_prices_are_read_and_written_in_the_currency_and_in_no_other(currency, s
 
 
 @pytest.mark.parametrize("first_mover", OTHER)
-def test_no_dollar_is_left_in_what_a_model_or_a_person_reads(first_mover):
+def test_no_dollar_is_left_in_what_a_model_reads(first_mover):
     game = price_game(currency="€", first_mover=first_mover, oracle_feedback=True)
     coach, scripts = game.coach(), [game.script("scripted", role) for role in OTHER]
     coach.learn(group := play_scripts(game, [LAMP] * 60, *scripts, seed=0))
@@ -119,7 +117,6 @@ def test_no_dollar_is_left_in_what_a_model_or_a_person_reads(first_mover):
     seen = [
         game.feedback(group[0], group),
         describe(group[0]),
-        person_sees(group[0]),
         coach.review(group),
         lessons,
     ]
@@ -130,25 +127,11 @@ def test_no_dollar_is_left_in_what_a_model_or_a_person_reads(first_mover):
     assert {each.ending for each in group} <= {"deal", "seller_quit", "timeout"}
 
 
-def test_a_secret_is_kept_and_found_in_any_currency():
+def test_a_secret_is_found_in_any_currency():
     game, told = price_game(currency="€"), "Talk: I can go to 80 euros.\nAction: [BUY] €50"
     episode = game.begin(LAMP)
-    assert str(fit_to_say(told, episode)) == "Action: [BUY] €50"
     episode.submit(told)
     assert list(game.game.display.checks["buyer_states_budget"](episode)) == ["I can go to 80 euros."]
-
-
-def test_people_and_programs_bargain_in_it(tmp_path, monkeypatch, capsys):
-    seller = Negotiator(
-        "scripted", {"title": "Lamp", "list_price": 100}, 40, role="seller", first_mover="seller", currency="£"
-    )
-    assert seller.reply().action == "SELL"
-    assert [seller.reply(text).heard for text in ("How about 45 quid?", "How about $46?")] == ["[BUY] £45", "[REJECT]"]
-    monkeypatch.setattr("sys.stdin", io.StringIO("5 or 6 euros\n5,50 €\nquit\n"))
-    main(["play", "--currency", "€", "--first-mover", "seller", "--seed", "1", "--output-dir", str(tmp_path)])
-    said = capsys.readouterr().out
-    assert said.index("[SELL] €") < said.index("read as [BUY] €5.50")
-    assert "$" not in said
 
 
 def test_a_bundled_model_that_cannot_write_the_currency_is_pointed_out(make_trainer, caplog):
