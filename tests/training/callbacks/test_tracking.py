@@ -25,6 +25,7 @@ def test_a_run_has_a_name_a_group_its_metrics_episodes_and_alerts(make_trainer, 
     trainer.train()
     assert (wandb.run.name, wandb.run.group) == ("tiny-sdpo-live-lr0.0001-seed3", "tiny-sdpo-live-lr0.0001")
     last, summary = log(trainer, "metrics")[-1], wandb.run.summary
+    assert wandb.run.config["role"] == "buyer"
     for name in ("reward", "memory/host_gb", "products/conflict_rate", "teacher/gap"):
         assert summary[f"train/{name}"] == last[name]
     assert sum(value for name, value in last.items() if name.startswith("products/category/")) == 1
