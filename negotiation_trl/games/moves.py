@@ -209,6 +209,7 @@ def find_tag(line: str, moves: str) -> Tagged | None:
     return Tagged(Move(tag[1].upper()), line[tag.end() :], "]" in tag[0]) if tag else None
 
 
+@lru_cache(maxsize=1024)
 def plain(text: str) -> str:
     """Without Markdown, full-width forms and emoji."""
     text = re.sub(r"\\(?=[^\w\s]|_)|[\u200b-\u200d\ufeff]", "", text.translate(NARROW))

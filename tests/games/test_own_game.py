@@ -229,6 +229,6 @@ def test_it_is_served_and_a_client_sends_the_rows_of_its_dataset(rows, tmp_path)
 
     test = load_catalog(rows, game=Lease)["test"]
     with serving(*words, cwd=ROOT / "tests/helpers") as server:
-        client = OpenEnvClient(server.url)
+        client = OpenEnvClient(server.url, to_action=lambda reply: {"text": reply})
         result = evaluate(Offers(), catalog=test, environment=client, episodes=1, output_dir=tmp_path / "eval")
     assert result["metrics"]["reward"]["mean"] == pytest.approx(fmean(test["most"]) / 100 - 0.7)
