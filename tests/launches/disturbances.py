@@ -60,7 +60,7 @@ def take_down_the_seller_of_rank_1(trainer):
             raise Unavailable
 
     if trainer.args.process_index == 1:
-        opponent_of(trainer)._player = Down()
+        opponent_of(trainer).player = Down()
 
 
 def spoil_the_first_loss_of_rank_1(trainer):

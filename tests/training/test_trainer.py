@@ -39,7 +39,7 @@ def test_the_buyer_learns_and_the_seller_never_changes(make_trainer, peft_config
     trainer.train()
     initial, seller = (
         logits(local_player().sampler.weights),
-        trainer._setup.task.pool.opponents[0]._player.sampler.weights,
+        trainer._setup.task.pool.opponents[0].player.sampler.weights,
     )
     assert torch.equal(logits(seller), initial)
     assert not torch.allclose(logits(trainer._rollouts.policy.sampler.weights), initial, atol=1e-3)
@@ -50,7 +50,7 @@ def test_the_seller_stays_frozen_when_the_model_comes_from_another_trainer(make_
     trainer = make_trainer(make_trainer().model)
     trainer.train()
     assert torch.equal(
-        logits(trainer._setup.task.pool.opponents[0]._player.sampler.weights), logits(local_player().sampler.weights)
+        logits(trainer._setup.task.pool.opponents[0].player.sampler.weights), logits(local_player().sampler.weights)
     )
 
 
@@ -106,7 +106,7 @@ def test_a_step_with_nothing_to_train_moves_no_weight(make_trainer, cause):
     spy = GradientSpy()
     truncating = {"max_completion_length": 2, "mask_truncated_completions": True} if cause == "truncated" else {}
     trainer = make_trainer(callbacks=[spy], temperature=0.1, **truncating)
-    trainer._setup.task.pool.opponents[0]._player = Parrot([Unavailable()])
+    trainer._setup.task.pool.opponents[0].player = Parrot([Unavailable()])
     trainer.train()
     assert not spy.steps[0].any()
     assert log(trainer, "metrics")[0]["reward"] == (None if cause == "unscored" else -1)
@@ -125,7 +125,7 @@ def test_the_saved_model_loads_without_this_package_and_is_a_player(make_trainer
     )
     assert run_command("python", "-c", script, folder).returncode == 0
     assert read_record(folder).prompts.buyer_system == "Haggle."
-    seller = make_trainer(opponent=folder)._setup.task.pool.opponents[0]._player
+    seller = make_trainer(opponent=folder)._setup.task.pool.opponents[0].player
     assert torch.allclose(logits(seller.sampler.weights), logits(trainer._rollouts.policy.sampler.weights), atol=1e-5)
 
 
@@ -170,7 +170,7 @@ def test_qwen3_5_trains_from_its_image_text_checkpoint_and_is_saved_as_a_text_mo
 def test_a_seller_with_a_device_gets_weights_of_its_own_that_no_optimizer_sees(make_trainer):
     trainer = make_trainer(peft_config=lora(), opponent={"device": "cpu"})
     trainer.train()
-    seller = trainer._setup.task.pool.opponents[0]._player.sampler.weights.model
+    seller = trainer._setup.task.pool.opponents[0].player.sampler.weights.model
     assert seller is not trainer.model
     assert {each for group in trainer.optimizer.param_groups for each in group["params"]}.isdisjoint(
         seller.parameters()

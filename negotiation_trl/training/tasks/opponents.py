@@ -61,7 +61,7 @@ class Opponent:
             with WAITS.connecting(resuming=bool(plan.resume_from_checkpoint) and "dry_run" not in plan.recipe):
                 self._load, self._found = prepare_player(spec, self._side, game)
         self._prompts = spec.prompts(game.prompts if spec.is_policy else others_prompts)
-        self._player: Player
+        self.player: Player
         self.game = self.facing(game)
 
     def facing(self, game: GameSetup) -> GameSetup:
@@ -72,18 +72,18 @@ class Opponent:
     def load(self, frozen: FrozenWeights, chat: ChatFormat) -> None:
         spec = self.member.spec
         if self._load:
-            self._player = self._load()
+            self.player = self._load()
         elif spec.is_policy:
             weights = frozen.snapshots[spec.snapshot_every] if spec.kind == "snapshot" else frozen.initial
             player = self._side.local_player(spec, weights, chat)
-            self._player = self.manner.seat(player, self.game, self._side.role)
+            self.player = self.manner.seat(player, self.game, self._side.role)
 
-    def player(self, role: Role, seeds: Seeds) -> tuple[Player, int]:
+    def for_group(self, role: Role, seeds: Seeds) -> tuple[Player, int]:
         """Against a policy in that role, with its seed. A group meets one member of the population, with one luck."""
         shared = derive_seed(seeds.group, "population")
         if self.searches:  # held-out groups meet any member, so that one evaluation can be compared with the next
             return (self.searches[role] if seeds.training else Search(TRAINED_ON)).propose(shared), shared
-        player = self.scripts.get(role) or self._player
+        player = self.scripts.get(role) or self.player
         return player, shared if isinstance(player, Families | population.Member) else seeds.episode
 
     @property
@@ -119,7 +119,7 @@ class Pool:
         game, scenario = game.drawn(scenario, seeds.group)
         features = game.catalog.features(scenario) if self._learns and seeds.training else None
         opponent = self.opponents[self.selector.choose(features, derive_seed(seeds.group, "opponent"))]
-        environment = GameEnvironment(opponent.facing(game), scenario, *opponent.player(game.rules.role, seeds))
+        environment = GameEnvironment(opponent.facing(game), scenario, *opponent.for_group(game.rules.role, seeds))
         environment.result.opponent = opponent.member.label if len(self.opponents) > 1 else None
         return environment
 

@@ -74,7 +74,7 @@ def test_the_loss_and_its_gradient_equal_a_direct_computation(make_trainer, sett
 def test_an_unscored_episode_is_left_out_of_its_groups_mean_and_of_the_loss(make_trainer):
     spy = GradientSpy()
     trainer = make_trainer(trainer_class=Recording, callbacks=[spy], max_grad_norm=0, per_device_train_batch_size=16)
-    seller = trainer._setup.task.pool.opponents[0]._player
+    seller = trainer._setup.task.pool.opponents[0].player
 
     class Flaky:
         async def reply(self, request):
@@ -82,7 +82,7 @@ def test_an_unscored_episode_is_left_out_of_its_groups_mean_and_of_the_loss(make
                 raise Unavailable
             return await seller.reply(request)
 
-    trainer._setup.task.pool.opponents[0]._player = Flaky()
+    trainer._setup.task.pool.opponents[0].player = Flaky()
     trainer.train()
     model = load_weights("tiny")
     direct_loss(model, model, trainer.episodes, trainer.run_plan, weight=0.9)[1].backward()
