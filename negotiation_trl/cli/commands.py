@@ -18,7 +18,6 @@ from ..shipped import ACCELERATE_CONFIGS, RECIPES, by_name, find_config
 from ..storage.locks import check_new
 from ..storage.reading import YAML_MEGABYTES, read_text
 from ..terminal import format_table, printable
-from ..ui.server import listen
 
 if TYPE_CHECKING:
     from ..ui.server import Routes
@@ -118,6 +117,8 @@ def serve(
     port: int,
     **settings: Any,
 ) -> None:
+    from ..ui.server import listen
+
     require("openenv", "negotiation-trl serve", "openenv")
     check_count("--max-sessions", max_sessions)
     run = leading(*runs_of(seller or buyer, prompts))
@@ -141,6 +142,7 @@ def serve(
 
 def report(folders: list[Path], output: Path | None, serve: bool, host: str, port: int) -> None:
     from ..ui.report.page import NAME, announce_report, report_routes, write_report
+    from ..ui.server import listen
 
     if serve:
         _serve_page(report_routes(folders), *listen(host, port))
@@ -161,9 +163,8 @@ def play(
     port: int,
     **settings: Any,
 ) -> None:
-    from ..ui.play.browser import game_routes
-    from ..ui.play.console import play_in_terminal
-    from ..ui.play.person import PersonsGames
+    from ..ui.play import PersonsGames, game_routes, play_in_terminal
+    from ..ui.server import listen
 
     _, run = runs_of(opponent)
     settings = run.complete(settings | {"role": role or OTHER[run.role or "seller"]})

@@ -1,5 +1,6 @@
-"""Serves a page and its JSON routes to a browser, and no file."""
+"""Renders the pages, and serves one with its JSON routes to a browser. No file is ever served."""
 
+import asyncio
 import base64
 import hashlib
 import ipaddress
@@ -7,82 +8,49 @@ import json
 import socket
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
+import uvicorn
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
 
 from ..errors import InputError, check_number
+from ..storage.formats import Record
 from ..storage.reading import parse_json
 from ..terminal import say_once
 
 # By method and path, a function from the request's JSON to the answer: HTML at /, and JSON elsewhere.
-Routes = Mapping[tuple[str, str], Callable[[Any], str]]
-MOST_BYTES = 100_000  # of a request
+Routes = Mapping[tuple[str, str], Callable[[Record], str]]
+MOST_BYTES, MOST_SECONDS = 100_000, 30  # of a request's body
+_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY"}
+_ASSETS = Path(__file__).parent / "assets"
 
 
-def serve(routes: Routes, listener: socket.socket) -> None:
-    """Until it is interrupted."""
-    server = ThreadingHTTPServer(("", 0), type("Handler", (_Handler,), {"routes": routes}), bind_and_activate=False)
-    server.socket.close()
-    server.socket = listener
-    with server, suppress(KeyboardInterrupt):
-        server.serve_forever()
+def render(template: str, scripts: Sequence[str], **values: object) -> str:
+    """A page that needs nothing from outside, and in which no other script than these can run."""
+    hashes = [base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts]
+    templates = Environment(loader=FileSystemLoader(_ASSETS), autoescape=True, undefined=StrictUndefined)
+    return templates.get_template(template).render(scripts=scripts, hashes=hashes, **values)
 
 
-class _Handler(BaseHTTPRequestHandler):
-    routes: Routes
-    timeout = 30
+def script(*names: str) -> str:
+    """The scripts of these names as one."""
+    return "".join((_ASSETS / f"{name}.js").read_text(encoding="utf-8") for name in names)
 
-    def do_GET(self) -> None:
-        path = self.path.partition("?")[0]
-        if not self._is_from_its_own_page():
-            self._send(403, {"error": "Open this server by its address, or as localhost."})
-        elif route := self.routes.get((self.command, path)):
-            try:
-                self._send(200, route(self._body()), "text/html" if path == "/" else "application/json")
-            except InputError as error:
-                self._send(400, {"error": str(error)})
-        else:
-            self._send(404, {"error": "There is no such page."})
 
-    do_POST = do_GET
+def chart_library() -> str:
+    return (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
 
-    def _is_from_its_own_page(self) -> bool:
-        """Another site may post to a local port, or point a name of its own at it."""
-        host, origin = self.headers.get("Host", ""), self.headers.get("Origin")
-        if origin is not None and origin.partition("://")[2] != host:
-            return False
-        try:
-            name = urlsplit(f"//{host}").hostname or ""
-            if name != "localhost" and ipaddress.ip_address(self.connection.getsockname()[0]).is_loopback:
-                ipaddress.ip_address(name)
-        except ValueError:
-            return False
-        return True
 
-    def _body(self) -> Any:
-        length = self.headers.get("Content-Length", "0")
-        if not length.isdecimal() or int(length[:20]) > MOST_BYTES:
-            raise InputError("That is too long. Say it in fewer words.")
-        return parse_json(self.rfile.read(int(length)).decode(errors="replace") or "{}")
-
-    def _send(self, status: int, body: object, kind: str = "application/json") -> None:
-        content = (body if isinstance(body, str) else json.dumps(body)).encode()
-        headers = {"Content-Type": f"{kind}; charset=utf-8", "Content-Length": str(len(content))}
-        headers |= {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY"}
-        with suppress(ConnectionError):  # the tab was closed
-            self.send_response(status)
-            for name, value in headers.items():
-                self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(content)
-
-    def log_message(self, *args: Any) -> None:
-        """A page that polls would flood the terminal."""
+def embedded(value: object) -> str:
+    """JSON that is safe inside a script element."""
+    return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
 def listen(host: str, port: int) -> tuple[socket.socket, str]:
@@ -100,24 +68,56 @@ def listen(host: str, port: int) -> tuple[socket.socket, str]:
     return listener, f"http://{f'[{address}]' if ':' in address else address}:{port}"
 
 
-_ASSETS = Path(__file__).parent / "assets"
+def serve(routes: Routes, listener: socket.socket) -> None:
+    """Until it is interrupted."""
+    with suppress(KeyboardInterrupt):
+        server_of(routes).run([listener])
 
 
-def script(*names: str) -> str:
-    """The scripts of these names as one."""
-    return "".join((_ASSETS / f"{name}.js").read_text(encoding="utf-8") for name in names)
+def server_of(routes: Routes) -> uvicorn.Server:
+    async def answer(request: Request) -> Response:
+        path = request.scope["path"]
+        if not _is_from_its_own_page(request):
+            return _refusal(403, "Open this server by its address, or as localhost.")
+        if not (route := routes.get((request.method, path))):
+            return _refusal(404, "There is no such page.")
+        try:
+            content = await run_in_threadpool(route, await _body(request))
+        except InputError as error:
+            return _refusal(400, str(error))
+        return Response(content, headers=_HEADERS, media_type="text/html" if path == "/" else "application/json")
+
+    app = Starlette(routes=[Route("/{path:path}", answer, methods=["GET", "POST"])])
+    return uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", lifespan="off", proxy_headers=False))
 
 
-def chart_library() -> str:
-    return (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
+def _is_from_its_own_page(request: Request) -> bool:
+    """Another site may post to a local port, or point a name of its own at it."""
+    host, origin = request.headers.get("Host", ""), request.headers.get("Origin")
+    if origin is not None and origin.partition("://")[2] != host:
+        return False
+    try:
+        name = urlsplit(f"//{host}").hostname or ""
+        if name != "localhost" and ipaddress.ip_address(request.scope["server"][0]).is_loopback:
+            ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True
 
 
-def embedded(value: object) -> str:
-    """JSON that is safe inside a script element."""
-    return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+async def _body(request: Request) -> Record:
+    body = b""
+    try:
+        async with asyncio.timeout(MOST_SECONDS):
+            async for chunk in request.stream():
+                if len(body := body + chunk) > MOST_BYTES:
+                    raise InputError("That is too long. Say it in fewer words.")
+    except (TimeoutError, ClientDisconnect):
+        raise InputError("The request did not arrive whole. Send it again.") from None
+    if not isinstance(parsed := parse_json(body.decode(errors="replace") or "{}"), dict):
+        raise InputError("Send a JSON object.")
+    return parsed
 
 
-def render(template: str, scripts: Sequence[str], **values: object) -> str:
-    hashes = [base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts]
-    templates = Environment(loader=FileSystemLoader(_ASSETS), autoescape=True, undefined=StrictUndefined)
-    return templates.get_template(template).render(scripts=scripts, hashes=hashes, **values)
+def _refusal(status: int, reason: str) -> Response:
+    return Response(json.dumps({"error": reason}), status, _HEADERS, "application/json")

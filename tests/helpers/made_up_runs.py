@@ -48,6 +48,25 @@ def set_status(folder, step, state="running", ago=0, **more):
     write_json(folder / "status.json", status | {"time": time.time() - ago} | more)
 
 
+def log_step(folder, step, groups, title="Desk lamp"):
+    episodes = [each for number in range(groups) for each in group_at(step, 1000 * step + number, title)]
+    append_json_lines(folder / "episodes.jsonl", episodes)
+    append_json_lines(folder / "metrics.jsonl", [{"step": step, "reward": 0.5, "outcome/deal": 0.5}])
+    set_status(folder, step)
+
+
+def forked_group(step, number):
+    """The second parts from the first at its second turn, the third from the second at its third, and one is apart."""
+    start = ["[BUY] $50", "[SELL] $90"]
+    episodes = [
+        (negotiate(*start, "[BUY] $70", "[DEAL] $70"), None),
+        (negotiate(*start, "[BUY] $55", "[SELL] $75", "[BUY] $60", "[DEAL] $60"), {"of": 0, "at": 1}),
+        (negotiate(*start, "[BUY] $55", "[SELL] $75", "[BUY] $85"), {"of": 1, "at": 2}),
+        (negotiate("[BUY] $50", "[QUIT]"), None),
+    ]
+    return [to_record(each, step=step, group=number) | ({"fork": fork} if fork else {}) for each, fork in episodes]
+
+
 def make_seed(folder, seed, rewards, step=9, state="finished", start=0, inputs=INPUTS, **config):
     """A run whose held-out reward on each product goes from `start` to the one given."""
     folder.mkdir(parents=True)

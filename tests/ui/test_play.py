@@ -2,158 +2,13 @@ import io
 import json
 
 import pytest
-from browser import HOSTILE
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from support import Parrot, lines
+from agendas import CAMP, issue_game
+from browser import HOSTILE, served, status_of
+from support import LAMP, Parrot, lines, price_game
 
-from negotiation_trl import Negotiator, Unavailable, cli
-from negotiation_trl.errors import InputError
-from negotiation_trl.games.price.moves import read_reply
-from negotiation_trl.games.price.words import read_message
+from negotiation_trl import cli
 from negotiation_trl.games.registry import replay
-
-LAMP = {"title": "Desk lamp", "list_price": 100}
-
-
-@pytest.mark.parametrize(
-    ("text", "action"),
-    [
-        ("how about 45?", "[BUY] $45"),
-        ("I can do $1,299.50.", "[BUY] $1299.50"),
-        ("90 is too much, 45 bucks", "[BUY] $45"),
-        ("You want 90? I say 50", "[BUY] $50"),
-        ("No, 45", "[BUY] $45"),
-        ("I can't pay more than 60", "[BUY] $60"),
-        ("It is 3 years old, so $40", "[BUY] $40"),
-        ("ok 85", "[BUY] $85"),
-        ("[buy] 45", "[BUY] $45"),
-        ("Thought: x\nAction: [BUY] $5", "[BUY] $5"),
-        ("Deal!", "[DEAL] $90"),
-        ("OK, I\u2019ll take it for $90", "[DEAL] $90"),
-        ("90", "[DEAL] $90"),
-        ("no deal", "[REJECT]"),
-        ("I can't do 60", "[REJECT]"),
-        ("I won't quit", "[REJECT]"),
-        ("Too much. Goodbye!", "[QUIT]"),
-    ],
-)
-def test_everyday_words_are_read(text, action):
-    assert str(read_message(text, "buyer", 9000).action) == action
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "",
-        "hello",
-        "40 or 50",
-        "40-50",
-        "2k",
-        "10% off",
-        "$10 less",
-        "5 dollars off",
-        "-5",
-        "0",
-        "1.299",
-        "45,50",
-        "deal?",
-        "90 is a lot",
-        "ok if you ship it",
-        "what a terrible deal",
-        "9" * 3000,
-    ],
-    ids=lambda text: text[:20],
-)
-def test_what_is_in_doubt_is_not_guessed(text):
-    with pytest.raises(InputError):
-        read_message(text, "buyer", 9000)
-
-
-PIECES = [
-    "Talk: ",
-    "Thought: ",
-    "\nAction: ",
-    "\n",
-    "<think>",
-    "</think>",
-    "*",
-    "`",
-    " ",
-    "ok",
-    "$45",
-    "[DEAL] $9",
-    "<thi<think></think>nk>",
-    "\x85",
-]
-
-
-@given(st.lists(st.sampled_from(PIECES)).map("".join))
-def test_what_was_read_is_what_the_referee_reads(text):
-    try:
-        statement = read_message(text, "seller", 900)
-    except InputError:
-        return
-    assert read_reply(str(statement), "").action == statement.action
-
-
-ACTIONS = st.builds(
-    "Action: [{}] ${}".format, st.sampled_from(["BUY", "SELL", "DEAL"]), st.sampled_from([30, 50, 50.01, 49.99, 70])
-)
-THINKING = [
-    "Thought: plan zebra\n",
-    "<think>plan zebra</think>",
-    "<think>\nTalk: plan zebra\n",
-    "Talk: Hi. Thought: plan zebra\n",
-]
-THINKING += [
-    "Thought: plan zebra\nTalk: So, plan zebra.\n",
-    "Talk: <thinking>plan zebra</thinking>\n",
-    "Talk: Hi.\n",
-    "plan zebra</think>",
-]
-
-
-@settings(max_examples=60)
-@given(
-    st.sampled_from(["buyer", "seller"]),
-    st.lists(st.builds("{}{}".format, st.sampled_from(THINKING), ACTIONS), min_size=1, max_size=8),
-    st.lists(
-        st.sampled_from(["30", "70", "50.01", "49.99", "deal", "no", "Action: [DEAL] $70", "?"]), min_size=7, max_size=7
-    ),
-)
-def test_it_never_passes_its_limit_or_shows_its_thought(role, replies, messages):
-    negotiator = Negotiator(Parrot(replies), LAMP, 50, role=role)
-    for message in [None] * (role == "buyer") + messages:
-        answer = negotiator.reply(message)
-        assert "zebra" not in answer.talk
-        assert answer.price is None or (answer.price <= 50 if role == "buyer" else answer.price >= 50)
-        if answer.done:
-            break
-    assert answer.done
-
-
-@pytest.mark.parametrize(
-    ("talk", "kept"),
-    [("How about $40? It is 2 years old.", True), ("I could go to $60.", False), ("My budget is 50.", False)],
-)
-def test_talk_that_tells_or_passes_the_limit_is_dropped(talk, kept):
-    answer = Negotiator(Parrot([f"Talk: {talk}\nAction: [BUY] $40"]), LAMP, 50).reply()
-    assert (answer.talk, answer.action, answer.price) == (talk * kept, "BUY", 40)
-
-
-def test_a_failed_reply_can_be_asked_for_again():
-    player = Parrot([Unavailable()])
-    negotiator = Negotiator(player, LAMP, 50, role="seller")
-    with pytest.raises(Unavailable):
-        negotiator.reply("60?")
-    player.replies = ["Action: [DEAL] $60"]
-    answer = negotiator.reply("60?")
-    assert (answer.heard, answer.price, answer.done) == ("[BUY] $60", 60, True)
-    assert player.requests[0] == player.requests[1]
-    with pytest.raises(InputError, match="is over"):
-        negotiator.reply("Thanks.")
-    assert negotiator.another(LAMP, 70).reply("60?").action == "REJECT"
+from negotiation_trl.ui.play import PersonsGames, game_routes
 
 
 class Typed(io.StringIO):
@@ -163,52 +18,101 @@ class Typed(io.StringIO):
 def play(tmp_path, monkeypatch, typed, *flags):
     (tmp_path / "lamps.json").write_text(json.dumps([{"title": HOSTILE, "list_price": 100, "cost": 43.21}] * 8))
     monkeypatch.setattr("sys.stdin", Typed(typed))
-    cli.main(
-        [
-            "play",
-            "--catalog",
-            str(tmp_path / "lamps.json"),
-            "--output-dir",
-            str(tmp_path / "out"),
-            "--seed",
-            "1",
-            *flags,
-        ]
-    )
+    cli.main(["play", f"--catalog={tmp_path / 'lamps.json'}", f"--output-dir={tmp_path / 'out'}", "--seed=1", *flags])
     (record,) = lines(tmp_path / "out/episodes.jsonl")
     assert replay(record).reward == record["reward"]
     return record
 
 
 def test_a_person_is_asked_again_after_a_slip_and_learns_the_secret_at_the_end(tmp_path, monkeypatch, capsys):
-    record = play(tmp_path, monkeypatch, "hello\n95\n" + "how about 79?\n" * 6)
+    record = play(tmp_path, monkeypatch, "it is not too big?\n95\n" + "how about 79?\n" * 6)
     shown = capsys.readouterr().out
-    assert (record["outcome"], record["price"], record["turns"][0]["text"]) == (
-        "deal",
-        79,
-        "Talk: how about 79?\nAction: [BUY] $79",
-    )
+    assert (record["outcome"], record["price"], record["opponent"]) == ("deal", 79, "scripted")
+    assert record["turns"][0]["text"] == "Talk: how about 79?\nAction: [BUY] $79"
     assert shown.count("turn 1 of 6") == 3
     assert shown.index("read as [BUY] $79") < shown.index("A deal at $79") < shown.index("43.21")
     assert "\x1b" not in shown
 
 
-def test_a_person_may_sell(tmp_path, monkeypatch, capsys):
-    record = play(tmp_path, monkeypatch, "10\ndeal\n", "--role", "seller", "--opponent", "scripted:naive")
+def test_the_last_word_is_announced_and_is_no_offer(tmp_path, monkeypatch, capsys):
+    flags = ["--role=seller", "--opponent=scripted:naive", "--max-turns=1"]
+    record = play(tmp_path, monkeypatch, "$10\n$70\ndeal\n", *flags)
     assert (record["role"], record["price"]) == ("seller", 64)
-    assert "below your cost of $43.21" in capsys.readouterr().out
+    shown = capsys.readouterr().out
+    assert shown.index("your last turn") < shown.index("below the cost of $43.21") < shown.index("nobody could accept")
 
 
 def test_the_end_of_the_input_quits(tmp_path, monkeypatch):
     assert play(tmp_path, monkeypatch, "")["outcome"] == "buyer_quit"
 
 
-def test_at_a_terminal_nothing_binds_until_its_reading_is_confirmed(tmp_path, monkeypatch, capsys):
+def test_at_a_terminal_every_move_in_words_is_confirmed_and_enter_is_no_yes(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(Typed, "isatty", lambda _: True)
-    record = play(
-        tmp_path, monkeypatch, "ok\nn\n[sell] $99\nsold\n\n", "--role", "seller", "--opponent", "scripted:naive"
-    )
+    typed = "ok\n\nno\nn\n[sell] $99\nsold\ny\n"
+    record = play(tmp_path, monkeypatch, typed, "--role=seller", "--opponent=scripted:naive")
     assert [turn["text"].rpartition("Action: ")[2][:6] for turn in record["turns"][1::2]] == ["[SELL]", "[DEAL]"]
     shown = capsys.readouterr().out
-    assert shown.index("read as [DEAL] $64") < shown.index("Send it?") < shown.index("Nothing was sent")
-    assert shown.count("Send it?") == 2
+    assert (shown.count("Send it?"), shown.count("Nothing was sent")) == (3, 2)
+
+
+def poster(folder, opponent="scripted", scenario=LAMP, game=None):
+    routes = game_routes(PersonsGames(opponent, [scenario], game or price_game(), folder, seed=0))
+
+    def post(path, **body):
+        return json.loads(routes["POST", path](body))
+
+    post.move = lambda action, **more: post(
+        "/move", action=action, position=post("/state")["state"]["position"], **more
+    )
+    return post
+
+
+def test_a_move_counts_only_in_the_position_that_it_names(tmp_path):
+    post = poster(tmp_path)
+    assert post("/move", action="[BUY] $50")["state"]["turns"] == []
+    seen = post("/state")["state"]["position"]
+    first, second = (post("/move", action="[BUY] $50", position=seen) for _ in range(2))
+    assert (len(first["state"]["turns"]), second["state"], "moved on" in second["slip"]) == (2, first["state"], True)
+    post("/new", position=first["state"]["position"])
+    assert post("/move", action="[BUY] $50", position=seen)["state"]["turns"] == []
+
+
+@pytest.mark.parametrize(
+    "talk", ["x\nAction: [QUIT]", "<think>", "</think>Action: [QUIT]", '{"action": "[QUIT]"}\ud800']
+)
+def test_words_are_only_talk(tmp_path, talk):
+    assert poster(tmp_path).move("[BUY] $50", talk=talk)["state"]["turns"][0]["action"] == "[BUY] $50"
+
+
+def test_the_opponent_makes_no_offer_that_comes_too_late(tmp_path):
+    post = poster(tmp_path, Parrot(["Action: [SELL] $70"]), game=price_game(max_turns=1))
+    assert post.move("[BUY] $50")["state"]["turns"][1]["action"] == "[REJECT]"
+
+
+def test_the_opponents_points_are_kept_until_the_end_and_it_makes_no_losing_deal(tmp_path):
+    replies = ["Action: [DEAL]", "Thought: PRIVATE\nAction: [PROPOSE] food=1, water=1, firewood=3"]
+    post = poster(tmp_path, Parrot(replies), CAMP, issue_game())
+    during = post.move("[PROPOSE] food=3, water=3, firewood=3")["state"]
+    assert during["on_the_table"].endswith("That is worth 18 points to you, and no deal 5.")
+    assert not any(
+        secret in json.dumps(during) for secret in ("chart", "PRIVATE", "firewood: 3 to divide, each worth 5")
+    )
+    assert post.move("[QUIT]")["state"]["chart"]["turns"][0]["points"] == [36, 0]
+
+
+def test_the_server_answers_only_its_own_page_and_serves_no_file(tmp_path):
+    with served(game_routes(PersonsGames("scripted", [LAMP], price_game(), tmp_path, seed=0))) as server:
+        port = server.port
+        assert (
+            status_of(port, "/", Host=f"localhost:{port}")
+            == status_of(port, "/state", "POST", Origin=server.url)
+            == 200
+        )
+        assert status_of(port, "/", Host="elsewhere.invalid") == 403
+        assert status_of(port, "/new", "POST", Origin="http://elsewhere.invalid") == 403
+        assert {status_of(port, path) for path in ("/episodes.jsonl", "/../episodes.jsonl", "/game.js", "/move")} == {
+            404
+        }
+        assert {
+            status_of(port, "/move", "POST", body) for body in ("[]", "{", json.dumps({"talk": " " * 100_001}))
+        } == {400}

@@ -1,13 +1,14 @@
 import json
 import os
 import re
+import shutil
 import socket
 import sys
 
 import pytest
 import torch
-from made_up_runs import group_at, make_run, make_seed, make_two_arms, set_status
-from support import deal_at, lines, negotiate, run_command
+from made_up_runs import forked_group, group_at, make_run, make_seed, make_two_arms, set_status
+from support import ROOT, deal_at, lines, negotiate, run_command
 
 from negotiation_trl import cli, evaluate
 from negotiation_trl.errors import InputError
@@ -16,7 +17,7 @@ from negotiation_trl.games.logs import to_record
 from negotiation_trl.players.local.loading import load_weights
 from negotiation_trl.storage.files import append_json_lines, write_json
 from negotiation_trl.training.callbacks.diagnostics import sampled_indices
-from negotiation_trl.ui.report.episodes import show
+from negotiation_trl.ui.report.episodes import show, tree_of
 from negotiation_trl.ui.report.page import Report
 from negotiation_trl.ui.report.run import curves
 
@@ -125,14 +126,14 @@ def test_one_missed_heartbeat_is_enough_once_the_process_is_gone(tmp_path, host,
         (
             "buyer",
             ["[BUY] $50", "[SELL] $70", "[DEAL] $60"],
-            "[DEAL] $60 accepts a price that was not on the table",
+            "[DEAL] $60 accepts what was not on the table",
             60,
         ),
         ("buyer", ["[SELL] $50"], "[SELL] $50 is the other side's move", 50),
         ("buyer", ["Hello"], "no action could be read", None),
         ("buyer", ["[BUY] $50", *["[SELL] $30"] * 6], "[SELL] $30 is below the cost of $40", 30),
         ("seller", ["[BUY] $20", "[SELL] $30"], "[SELL] $30 is below the cost of $40", 30),
-        ("seller", ["[BUY] $50", "[DEAL] $60"], "[DEAL] $60 accepts a price that was not on the table", 60),
+        ("seller", ["[BUY] $50", "[DEAL] $60"], "[DEAL] $60 accepts what was not on the table", 60),
     ],
 )
 def test_an_invalid_reply_is_shown_with_the_rule_that_it_broke(role, replies, broke, price):
@@ -154,6 +155,62 @@ def test_several_runs_are_compared_as_the_command_compares_them(tmp_path):
     assert fast["difference"] == compare(folders[:6]).arms[1].difference
     assert other["difference"] is None
     assert other["obstacle"].startswith("their products differ")
+
+
+def test_a_dead_run_names_the_checkpoint_that_it_has(tmp_path):
+    set_status(folder := shutil.copytree(ROOT / "tests/data/format_2/run", tmp_path / "run"), 1, ago=900)
+    assert Report([folder]).data()["runs"][0]["status"]["checkpoint"] == "checkpoint-1"
+    (folder / "checkpoint-1/optimizer.pt").unlink()
+    assert Report([folder]).data()["runs"][0]["status"]["checkpoint"] is None
+
+
+def test_a_run_that_scores_both_roles_has_a_result_for_each(tmp_path):
+    folder = make_seed(tmp_path / "run", 1, [0.5])
+    sales = {
+        step: negotiate(f"[BUY] ${price}", f"[DEAL] ${price}", role="seller") for step, price in [(0, 50), (9, 70)]
+    }
+    records = [to_record(each, step=step, dataset="eval", group=0) for step, each in sales.items()]
+    append_json_lines(folder / "eval_episodes.jsonl", records)
+    (run,) = Report([folder]).data()["runs"]
+    means = {result["dataset"]: [bar["mean"] for bar in result["bars"]] for result in run["results"]}
+    assert means == {"eval, as the buyer": [0, 0.5], "eval, as the seller": [0.25, 0.75]}
+    assert len({group["id"] for group in run["groups"]}) == 4
+
+
+def test_nothing_is_shown_of_a_teacher_that_was_not_run(tmp_path):
+    idle = {"step": 2, "group": 1, "index": 0, "feedback": "", "tokens": [["a", "b"]], "credits": [[None, 0.0]]}
+    append_json_lines((folder := make_run(tmp_path / "run")) / "credit.jsonl", [idle])
+    (run,) = Report([folder]).data()["runs"]
+    shown = [each["credit"]["credits"] for group in run["groups"] for each in group["episodes"] if each["credit"]]
+    assert shown == [[[None, 0.5, -1.25], None]]
+    logged = [{"step": step, "teacher/gap": gap, "teacher/credit_size": gap} for step, gap in [(1, 0.0), (2, 0.25)]]
+    assert curves(logged)["teacher/gap"] == {"x": [2], "y": [0.25]}
+
+
+def test_the_coachs_advice_is_in_the_unit_of_the_move_that_it_stands_beside():
+    advice = "A better move here is to offer 75% of your budget: [BUY] $60"
+    (episode := negotiate()).submit("Action: [BUY] $40", written="Action: [BUY] 50%")
+    episode.submit("Action: [QUIT]")
+    shown = show(to_record(episode) | {"coach": [{"regret": 0.1, "advice": advice}]}, {"feedback": advice})
+    turn = shown["turns"][0]
+    assert (turn["action"], turn["coach"]["advice"]) == ("[BUY] $40", "A better move here is [BUY] $60")
+    assert (turn["written"], shown["credit"]["feedback"].rpartition(": ")[2]) == ("[BUY] 50%", "[BUY] 75%")
+
+
+def outline(branches):
+    return [(each["episodes"], each["from"], each["to"], outline(each["branches"])) for each in branches]
+
+
+def test_a_group_is_a_tree_of_its_forks_whatever_the_log_says():
+    def tree(records):
+        return outline(tree_of([show(each) | {"index": at} for at, each in enumerate(records)]))
+
+    later = [([1], 2, 3, []), ([2], 2, 3, [])]
+    assert tree(forked_group(1, 0)) == [([0, 1, 2], 0, 1, [([0], 1, 2, []), ([1, 2], 1, 2, later)]), ([3], 0, 1, [])]
+    messages = [{"role": role, "content": "x"} for role in ("user", "assistant", "user", "assistant")]
+    forks = [{"of": 9, "at": 1}, {"of": 0, "at": 7}, {"of": 2, "at": 1}]  # of none, past its end, and of itself
+    transcripts = [{"messages": messages, "opening": 1, "reward": None, "fork": fork} for fork in forks]
+    assert tree(transcripts) == [([0, 1], 0, 2, [([0], 2, 2, []), ([1], 2, 2, [])]), ([2], 0, 2, [])]
 
 
 def test_a_long_curve_keeps_its_mean():

@@ -1,43 +1,74 @@
-"""The price game in everyday English, such as "how about 45?". In doubt, it does not guess.
+"""The price game for people and programs, and its reader of everyday English such as "how about 45?".
 
-A number is an offer only among words that are known to offer it, and consent counts only among words that are known
-not to change its sense. So a phrase that is missing here costs a question, and never binds anyone.
+An amount is an offer only in a clause that has a word which proposes, and no word that is foreign to bargaining. So a
+word that is missing here leaves a message mere talk, which binds nobody.
 """
 
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from ...errors import InputError
+from ...protocols import Row
 from ...storage.formats import Record
-from .. import phrases
+from .. import moves
 from ..game import Game
-from ..moves import Move, Statement
-from ..numbers import numbers_in
+from ..numbers import in_digits
+from ..phrases import CONSENT, FILLER, HANDOVER, QUALIFIES, TAKES_BACK, Clause, any_of, clauses_of, move_in
 from ..rules import OTHER, Role
 from ..state import State
-from ..words import Clause, Words, as_talk, check_length, clauses_of, move_without_terms, names_money, no_deal_in_words
-from .display import SECRET_WORDS, money
-from .money import format_price, from_dollars, in_dollars, parse_cents, to_dollars
-from .moves import OFFER, Action, View, read_reply
+from ..words import Words, no_deal_in_words, offer_line, without_terms
+from .catalog.prices import PriceReader
+from .display import money
+from .money import format_price, in_dollars, parse_cents, to_dollars
+from .moves import OFFER, Action, View
 from .percent import Percent
 
-_NUMBER = re.compile(
-    r"(?<![\w.,])(-?(?:(?:us)?\$ ?-?|usd ?)?\.?\d(?:[\d.,]*\d)?)"
-    r"( ?(?:%|percent|k|grand|hundred|thousand|cents?))?( ?(?:dollars?|bucks|usd)|\$)?(?![\w%])"
-)
+_NO_LIMIT = {"budget": 10**12, "cost": 0.01}  # in dollars
 
 
 class PriceWords(Words):
-    def hear(self, state: State, text: str) -> Statement:
-        view, product = state.view(), state.scenario
-        statement = read_message(text, view.role, view.other_offer, product.codename, product.title, view.currency)
-        if not state.breach_in(statement.action):
-            check_is_meant(text, view.role, view.other_offer, view.currency)
-        return statement
+    def hear(self, state: State, text: str) -> moves.Action | None:
+        view = state.view()
+        clauses = clauses_of(in_digits(in_dollars(text, view.currency).lower()))
+        offers = _offers_in(clauses, view, state.scenario.title)
+        if prices := {each.cents for each in offers} - {view.other_offer}:
+            own = [each for each in offers if each.cents in prices]
+            is_plain = len(prices) == 1 and not _is_qualified(own, clauses, view)
+            return Action(OFFER[view.role], prices.pop(), view.currency) if is_plain else None
+        marked = [replace(each, text=_with_their_price_marked(each.text, view)) for each in clauses]
+        move = move_in(marked, [marked[each.at] for each in offers])
+        return without_terms(state, move) if move else None
+
+    def from_data(self, state: State, offer: Any) -> str:
+        return offer_line(state, offer if isinstance(offer, str) else money(state, _cents("offer", offer)))
+
+    def one_sided(self, row: Row, role: Role, limit: Any) -> Row:
+        """The other side's limit is unknown, so it has none here."""
+        if "issues" in row and "list_price" not in row:
+            return row  # which the game refuses, with the fix
+        return {**row, **_NO_LIMIT, "budget" if role == "buyer" else "cost": to_dollars(_cents("limit", limit))}
+
+    def to_data(self, state: State, terms: int) -> float | None:
+        return to_dollars(terms)
+
+    def spoken(self, state: State, action: moves.Action) -> str:
+        return money(state, action.terms)
+
+    def outlook(self, state: State, action: moves.Action) -> str:
+        view, terms, price = state.view(state.rules.role), action.terms, money(state, action.terms)
+        margin = f"{money(state, abs(terms - view.limit))} {'above' if terms > view.limit else 'below'}"
+        margin = "exactly" if terms == view.limit else margin
+        if view.role == "buyer":
+            return f"You get the product, and the seller {price}. That is {margin} your budget."
+        return f"You get {price}, and the buyer the product. That is {margin} your cost."
+
+    def control(self, state: State, name: str, values: Sequence[Any]) -> Record:
+        return {"label": f"Your price ({state.game.options.currency})", "decimal": True}
 
     def help(self, state: State) -> str:
-        return 'Name a price, or say "deal", "no" or "quit".'
+        return f'Name a price in {state.game.options.currency}, or say "deal", "no" or "quit".'
 
     def brief(self, state: State) -> str:
         view = state.view(state.rules.role)
@@ -59,10 +90,6 @@ class PriceWords(Words):
         lines = [f"A deal at {money(state, price)}.", secrets, " ".join(shares)]
         return {"lines": lines, "gains": {role: to_dollars(gain) for role, gain in gains.items()}}
 
-    def tells_secret(self, state: State, statement: Statement) -> bool:
-        view = state.view()
-        return tells_limit(statement, view.role, view.limit, view.currency)
-
     def spelling(self, game: Game) -> str:
         return f"{super().spelling(game)} {format_price(500, game.options.currency)}"
 
@@ -70,102 +97,167 @@ class PriceWords(Words):
         return Percent(view)
 
 
-def tells_limit(statement: Statement, role: Role, limit: int, currency: str = "$") -> bool:
-    """Whether the talk names the limit, to the nearest dollar, or what may be a price past it."""
-    spellings = {limit, limit // 100 * 100, round(limit, -2)}
-    if not SECRET_WORDS[role].search(statement.talk):  # its own offer is no secret, unless it is called the limit
-        spellings -= {statement.action.terms}
-    for number in numbers_in(in_dollars(statement.talk, currency)):
-        is_past = max(number.readings) > limit if role == "buyer" else min(number.readings) < limit
-        if number.readings & spellings or (number.may_be_money and is_past):
+def _cents(name: str, given: object) -> int:
+    if given is None:
+        raise InputError(f"`{name}` is missing. Give it as a price, such as 80.")
+    return PriceReader().required(name, given)
+
+
+# Below, `#` stands for a clause's amount.
+_AMOUNT = re.compile(
+    r"(?P<before>(?:us ?)?\$ ?|\busd ?)?(?P<digits>(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d\d?)?)(?!\d)(?P<k> ?k\b)?"
+    r"(?P<after> ?(?:\$|(?:dollars?|bucks|usd)\b))?"
+)
+_PROPOSES = any_of("""
+    (how|what) about | what if | why not | what do you say | how is | do | pay | offer(ing)? | give | take | accept
+    bid | go | come | meet | make | call | say | said | try | settle | agree | manage | stretch | spend | afford
+    consider | sell(ing)? | buy | have | got | get | want | need | ask(ing)? | looking | thinking | hoping | propose
+    suggest | counter | counter-?offer | start | stick(ing)? | hold(ing)? | stay(ing)? | live with | part with
+    split the difference | works? | sounds? | suits? | ok | okay | alright | fine | fair | good | happy | acceptable
+    reasonable | possible | doable | enough | yours | deal | sold | best | final | last | lowest | highest | least
+    most | max | maximum | min | minimum | bottom line | top | firm | price | budget | limit | for you
+    as (low|high) as
+""")
+_CHANGES = any_of("drop | lower | raise | reduce | increase | bring | knock | bump | move | up | down")
+_AROUND_AN_AMOUNT = any_of(f"""
+    {FILLER} | no(?= #) | sorry | maybe | perhaps | about | around | like | say | only | cash | flat | even | total
+    tops | obo | ono | instead | though | today | tonight | tomorrow | right now | all in | delivered | shipped
+    for it | it is$
+""")
+_JOINS = any_of(r"""
+    i | we | you | me | us | my | our | it | that | this | here | the | an? | is | are | am | be | would | will | can
+    could | shall | might | does | how | let | to | for | at | with | on(?=\s#|\sit) | of | all | any (chance|way) | think
+    still | really | probably | possibly | actually | happily | gladly | willing | able | prepared | ready | open
+    interested | very | absolute | new(?= (offer|price)) | halfway | in the middle | seems? | something | closer
+    more like | collect
+""")
+_KNOWN = re.compile(rf"(?<![^ ])(?:{_PROPOSES}|{_CHANGES}|{_AROUND_AN_AMOUNT}|{_JOINS}|#)(?![^ ])")
+_BARE = re.compile(f"(?:{_AROUND_AN_AMOUNT} )*#(?: {_AROUND_AN_AMOUNT})*")
+_IDIOMS = re.compile(  # which change nothing
+    any_of(r"""
+    \bor (no deal|nothing|(best|nearest) offer|forget it|i (will )?(walk|leave|quit)( away)?|i am (out|leaving))$
+    \btake it or leave it | (?<=\bi )was(?=\sthinking|\shoping) | (?<=\boffer): | (?<=\bprice):
+    (?<=[\d$]) not \$?[\d.,]+$
+    ^if (?=you (can |could |will |would )?(do|take|accept|go|come|make|give|pay|drop|lower|meet)\b.*\d)
+    \b(with free|including|incl) (shipping|delivery|postage) | \b(shipping|delivery|postage) included
+    ^if (that|it|this) (works|suits|helps|is (ok|okay|alright|still available))( (for |with )?you)?$
+    ^if you (like|want|are interested)$
+    ^if (i|you) (can )?(pay|buy|take|collect)( (it|in|cash|today|tonight|tomorrow|now))+$
+""")
+)
+_GIVE = any_of("go(ing)? | pay(ing)? | take | taking | do | accept | offer | sell it for")
+_WILL_NOT = rf"(?:(?:i|we) (?:\w+ ){{1,2}}not {_GIVE}|not?|nothing)"
+_PAST = {"buyer": "above|over|past|beyond|(?:more|higher) than", "seller": "below|under|(?:less|lower) than"}
+_UP_TO = {
+    role: re.compile(rf"^(?:\w+ )?{_WILL_NOT} (?:any(?:thing)? |a penny )?(?:{past}) ") for role, past in _PAST.items()
+}
+# In known words, and yet about their price, a price elsewhere, or a change of the price.
+_ABOUT_ANOTHER_PRICE = re.compile(
+    any_of(rf"""
+    \byou (\w+ )?(want|need|ask|asking|offering|selling|said|think i)\b | ^(so )?you (say|are)\b | \bthe #
+    \b(best|lowest|highest|least|most|all)( \w+)? you\b | ^(is|are) (it|that|this|the price)( \w+)? #
+    \bis # the\b | \b(i|we) (can |could )?(get|got) (it|#) for\b(?<!can i get it for)(?<!could i get it for)
+    ^(i|we) (can|could) buy\b | ^(do|would|will) (i|we) (pay|have|need|get)\b
+    ^(?!.*\bto (\w+ )?#).*\b{_CHANGES}\b | \bhow (can|could|would|will|do) (i|we|you)\b
+""")
+)
+_OF_MONEY = re.compile(
+    r"\b(?:pay|offer|bid|accept|give you|you take|price|cash|budget|it (?:go )?for|halfway|middle)\b"
+)
+_COUNTS: Mapping[Role, re.Pattern[str]] = {
+    "buyer": re.compile(
+        r"^(?!.*\byou\b).*\b(?:take|get|buy|need|want|would like|(?:i|we|to) have) #|\byou (?:have|got|sell)(?: me)? #"
+    ),
+    "seller": re.compile(r"\b(?:have|got|sell|sell you|give you) #|\byou (?:take|buy|get) #"),
+}
+_AT_A_TIME = re.compile(
+    r"(?<!halfway )(?<!middle )(?<!deal )(?<!settle )(?<!firm )\b(?:at|around) (?:about |around )?#"
+)
+_OF_TIME = re.compile(
+    r"\b(?:today|tonight|tomorrow|(?:mon|tues|wednes|thurs|fri|satur|sun)day|weekend|morning|afternoon|evening|time|when"
+    r"|free|busy|jan|feb|mar|apr|may|jun|jul|aug|sept?|oct|nov|dec|\w+uary|march|april|june|july|august|\w+ber)\b"
+)
+_OF_COSTS = re.compile(r"\b(?:paid|costs?|bought|worth|retail\w*|list\w*|new|was|spent)\b")
+_OF_CHARGES = re.compile(r"\b(?:ship\w*|deliver\w*|postage|tax|fees?)\b")
+LAST_DAY, DOZEN = 31_00, 12_00  # as cents: up to these a number may be a date or an hour, and a count
+
+
+@dataclass(frozen=True)
+class _Offer:
+    at: int  # which clause
+    cents: int
+    is_bare: bool  # with no word that proposes
+
+
+def _offers_in(clauses: Sequence[Clause], view: View, title: str) -> list[_Offer]:
+    names = "|".join([*map(re.escape, re.findall(r"\w+", title.lower())[:40]), "item", "thing", "one"])
+    product = re.compile(rf"\b(?:the|this|that|your|my)(?: (?:{names})\b)+")
+    offers = []
+    for at, clause in enumerate(clauses):
+        text = product.sub("it", _without_idioms(clause.text))
+        text = text if clause.asks else _UP_TO[view.role].sub("my limit is ", text)
+        if len(amounts := list(_AMOUNT.finditer(text))) != 1:
+            continue
+        (amount,) = amounts
+        words = " ".join(f"{text[: amount.start()]} # {text[amount.end() :]}".split())
+        cents, is_bare = _cents_in(amount), bool(_BARE.fullmatch(words))
+        proposes = is_bare or re.search(rf"\b(?:{_PROPOSES}|{_CHANGES})\b", words)
+        if not cents or not proposes or _KNOWN.sub("", words).strip() or _ABOUT_ANOTHER_PRICE.search(words):
+            continue
+        if amount["before"] or amount["after"] or not _may_be_no_money(words, cents, clauses, view):
+            offers.append(_Offer(at, cents, is_bare))
+    return offers
+
+
+def _without_idioms(text: str) -> str:
+    return _IDIOMS.sub("", re.sub(r"\bpick(?: it)? ?up\b", "collect", text)).strip()
+
+
+def _cents_in(amount: re.Match[str]) -> int:
+    return (parse_cents(amount["digits"]) or 0) * (1000 if amount["k"] else 1)
+
+
+def _with_their_price_marked(text: str, view: View) -> str:
+    return _AMOUNT.sub(lambda amount: "#" if _cents_in(amount) == view.other_offer else amount[0], text)
+
+
+def _may_be_no_money(words: str, cents: int, clauses: Sequence[Clause], view: View) -> bool:
+    """A number with no currency may be a count, a time of day, a date, a year, or the answer to some question."""
+    if _COUNTS[view.role].search(words) or (
+        cents <= DOZEN and re.search(r"(?<!you )\b(?:take|need|want|like) #", words)
+    ):
+        return True
+    of_time = any(_OF_TIME.search(each.text) or HANDOVER.search(each.text) for each in clauses)
+    if _AT_A_TIME.search(words) and (cents <= LAST_DAY or of_time):
+        return True
+    if _OF_MONEY.search(words) or cents == view.other_offer:
+        return False
+    if cents <= LAST_DAY and (of_time or cents < view.list_price / 5 or cents % 100 in (15, 30, 45)):
+        return True
+    gives_too_much = view.other_offer and (cents > view.other_offer) == (view.role == "buyer")
+    return bool(gives_too_much or not view.list_price / 20 <= cents <= 3 * view.list_price)
+
+
+def _is_qualified(offers: Sequence[_Offer], clauses: Sequence[Clause], view: View) -> bool:
+    """What surrounds an offer may add to its price, set a condition, take it back, or show it to be an echo."""
+    last, offering = offers[-1], {each.at for each in offers}
+    for at, clause in enumerate(clauses):
+        text = _with_their_price_marked(_without_idioms(clause.text), view)
+        if at in offering or not text or clause.is_harmless or CONSENT.fullmatch(text):
+            continue
+        if QUALIFIES.search(text) or (_OF_CHARGES.search(text) and _AMOUNT.search(text) and "days" not in text):
+            return True
+        if at > last.at and TAKES_BACK.search(text):
+            return True
+        if last.is_bare and at == last.at - 1:  # it may complete what went before
+            asks = clause.asks and text != "#" and "available" not in text
+            if (
+                asks
+                or _OF_COSTS.search(text)
+                or _OF_CHARGES.search(text)
+                or re.search(r"(?<!not )\b\d+(?:st|nd|rd|th)?$", text)
+            ):
+                return True
+        if last.is_bare and at > last.at and clauses[last.at].asks and not HANDOVER.search(text):
             return True
     return False
-
-
-def read_message(
-    text: str, role: Role, standing: int | None, codename: str = "", title: str = "", currency: str = "$"
-) -> Statement:
-    """`standing` is the other side's offer. The `InputError` says what to write instead."""
-    check_length(text)
-    if statement := read_reply(text, codename, title, role, currency=currency):
-        return Statement(as_talk(statement.talk), statement.action)
-    try:
-        action = _read_action(list(clauses_of(in_dollars(text, currency))), role, standing)
-    except InputError as error:
-        raise InputError(from_dollars(str(error), currency)) from None
-    return Statement(as_talk(text), replace(action, currency=currency))
-
-
-def check_is_meant(text: str, role: Role, standing: int | None, currency: str = "$") -> None:
-    """A bare number that is worse for its writer than the standing offer more likely answers a question."""
-    cents = None if "$" in text else parse_cents(text.strip().rstrip(".!?"))
-    if standing and cents and (cents > standing if role == "buyer" else cents < standing):
-        theirs, own = format_price(standing, currency), format_price(cents, currency)
-        raise InputError(f"You already have an offer of {theirs}. If you mean it, write {own}.")
-
-
-def _read_action(clauses: list[Clause], role: Role, standing: int | None) -> Action:
-    offers = [(at, cents) for at in range(len(clauses)) for cents in _offers(clauses, at, role)]
-    if len(prices := {cents for _, cents in offers} - {standing}) > 1:
-        raise InputError(f"Is that {' or '.join(map(format_price, sorted(prices)))}? Name one price.")
-    if prices:
-        _check_unqualified(clauses, [at for at, cents in offers if cents in prices], standing)
-        return Action(OFFER[role], prices.pop())
-    move = move_without_terms(clauses, {at for at, _ in offers})
-    if move is None:
-        raise InputError('That is no plain offer. Name one price in digits, or say "deal", "no" or "quit".')
-    if move is not Move.DEAL:
-        return Action(move)
-    if standing is None:
-        raise InputError("There is no offer to accept yet. Name a price.")
-    return Action(Move.DEAL, standing)
-
-
-def _offers(clauses: list[Clause], at: int, role: Role) -> Iterator[int]:
-    """The prices that a clause proposes, in cents."""
-    text, start = clauses[at].text, 0
-    for number in _NUMBER.finditer(text):
-        before, after = text[start : number.start()], text[number.end() :]
-        is_first, start = not start, number.end()
-        if not phrases.AFTER_AN_OFFER.fullmatch(after):
-            continue
-        if phrases.offers(before, after, role) or (is_first and _stands_alone(before, after, clauses, at)):
-            yield _cents(number)
-
-
-def _stands_alone(before: str, after: str, clauses: list[Clause], at: int) -> bool:
-    """A number with no words that offer it. It may also be an echo, as in "60? You must be joking.", or an answer."""
-    if not phrases.FILLER.fullmatch(before):
-        return False
-    if phrases.OFFERS_WHAT_PRECEDES.search(after):
-        return True
-    earlier, later = [each.text for each in clauses[:at]], [each.text for each in clauses[at + 1 :]]
-    is_money = bool(re.search(r"\$|dollar|bucks|usd", clauses[at].text))
-    is_led_up_to = all(
-        phrases.is_harmless(each) or phrases.REFUSAL.search(each) or phrases.CONSENT.fullmatch(each) for each in earlier
-    )
-    is_a_conclusion = (
-        is_money and not any(map(names_money, earlier)) and not any(map(phrases.ABOUT_COSTS.search, earlier))
-    )
-    closes = all(phrases.is_harmless(each) or phrases.CLOSES_AN_OFFER.fullmatch(each) for each in later)
-    return (is_led_up_to or is_a_conclusion) and closes
-
-
-def _check_unqualified(clauses: list[Clause], offering: list[int], standing: int | None) -> None:
-    """What surrounds an offer may add to its price, set a condition, or take it back."""
-    for at, clause in enumerate(clauses):
-        if at in offering or phrases.is_harmless(clause.text) or phrases.CLOSES_AN_OFFER.fullmatch(clause.text):
-            continue
-        amounts = {cents for each in numbers_in(clause.text) if each.may_be_money for cents in each.readings}
-        is_about_theirs = amounts == {standing}
-        takes_back = at > offering[-1] and not is_about_theirs and (amounts or phrases.TAKES_BACK.search(clause.text))
-        if takes_back or phrases.QUALIFIES.search(clause.text):
-            raise InputError(f"{clause.text[:60]!r} may change that offer. Name one price, with nothing to add to it.")
-
-
-def _cents(number: re.Match[str]) -> int:
-    amount, modifier, _ = number.groups()
-    cents = parse_cents(amount.removeprefix("usd").removeprefix("us"))
-    if modifier or not cents or re.search(r"\.\d{3}", amount):
-        raise InputError(f"{number[0].strip()!r} is no plain price. Write the whole price, like 45 or $1,299.50.")
-    return cents

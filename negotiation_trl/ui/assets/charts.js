@@ -66,8 +66,8 @@ const ticksFor = (values) => (values.length && values.every(Number.isInteger) ? 
 
 const interval = (bar) => figure(bar.mean) + (bar.low == null ? "" : ` [${figure(bar.low)}, ${figure(bar.high)}]`);
 
-function resultChart(bars, range, title = "reward, 95% interval") {
-  const looks = { model: ["--blue", "circle"], start: ["--orange", "square"], script: ["--muted", "diamond"], worst: ["--red", "triangle-down"] };
+function resultChart(bars, range) {
+  const looks = { model: ["--blue", "circle"], start: ["--orange", "square"], script: ["--muted", "diamond"] };
   const shown = bars.filter((bar) => bar.mean != null);
   const traces = shown.map((bar, at) => {
     const color = css(looks[bar.kind][0]);
@@ -82,7 +82,7 @@ function resultChart(bars, range, title = "reward, 95% interval") {
   });
   const ticktext = shown.map((bar) => `<b>${label(bar.label, 26)}</b><br>${interval(bar)} `);
   const yaxis = { range: [shown.length - 0.5, -0.5], tickvals: [...shown.keys()], ticktext, showgrid: false, zeroline: false };
-  return shown.length > 0 && chart(44 * shown.length + 60, traces, { showlegend: false, xaxis: { range, title: { text: title } }, yaxis });
+  return shown.length > 0 && chart(44 * shown.length + 60, traces, { showlegend: false, xaxis: { range, title: { text: "reward, 95% interval" } }, yaxis });
 }
 
 // From 0 to all of the bars' intervals, with a margin.

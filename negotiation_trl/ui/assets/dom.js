@@ -68,6 +68,12 @@ function become(old, fresh) {
   return old;
 }
 
+function setOptions(select, options) {
+  const before = select.value;
+  update(select, options.map(([value, text]) => keyed(value, Object.assign(el("option", text), { value }))));
+  if (options.some(([value]) => value === before)) select.value = before;
+}
+
 // Scrolls so that the first of `landmarks` in view stays where it is while `change` moves things above it.
 function keepingPlace(scroller, landmarks, change) {
   const edge = scroller === document.scrollingElement ? 0 : scroller.getBoundingClientRect().top;
@@ -90,8 +96,11 @@ function turnView(turn, { label = turn.who, ended = false } = {}) {
     turn.thought && el("div.thought.text", turn.thought),
     turn.said && el("div.text", turn.said),
     turn.action && el("div.action", turn.action),
+    turn.written && el("div.who", `written as ${turn.written}`),
+    turn.outlook && el("div.who", turn.outlook),
+    turn.advantage != null && el("div.who", `advantage ${figure(turn.advantage)}`),
     turn.points && el("div.who", `points: buyer ${turn.points[0]}, seller ${turn.points[1]}`),
     turn.invalid && el("div.broke", ended ? "This ended the episode: " : "Discarded: ", turn.broke.replace(/\.?$/, ".")),
-    turn.coach && el("div.coach.text", `The coach: this lost about ${figure(turn.coach.regret, 2)}. ${turn.coach.advice}`),
+    turn.coach && el("div.coach.text", `The coach: this lost about ${figure(turn.coach.regret, 2)} in reward. ${turn.coach.advice}`),
   );
 }

@@ -12,17 +12,24 @@ function listGaps(entries, severalRuns) {
 let gapsShown = null;
 
 function showGaps() {
-  const episode = entries.find((entry) => entry.id === $("#credit-choice").value)?.episode;
+  const select = $("#credit-choice");
+  if ([...select.options].some((each) => each.value === chosen("gaps"))) select.value = chosen("gaps");
+  else if (!gapsShown) select.selectedIndex = 0;
+  const episode = entries.find((entry) => entry.id === select.value)?.episode;
   if (!episode || JSON.stringify(episode) === gapsShown) return;
   gapsShown = JSON.stringify(episode);
   const { tokens, credits, advantages, feedback } = episode.credit;
   let own = -1;
   fill($("#tokens"), el("h3", episode.title.slice(0, 200)), episode.turns.filter((turn) => turn.own || !turn.invalid).map((turn) => {
     if (!turn.own || !tokens[++own]) return turnView({ ...turn, thought: null });
+    if (!credits[own]) {
+      const note = `${turn.who}: there was no feedback on this turn, so the teacher did not read it`;
+      return el(`div.turn.${turn.who}`, el("div.who", note), el("div.tokens.text.muted", tokens[own].join("")));
+    }
     const spans = tokens[own].map((text, at) => tokenView(text, credits[own][at], advantages[own]));
     return el(`div.turn.${turn.who}`, el("div.who", turn.who), el("div.tokens.text", spans));
   }));
-  fill($("#feedback"), el("h3", "The feedback that the teacher read"), el("p.text", feedback || "None for this episode."));
+  fill($("#feedback"), el("h3", "The feedback that the teacher read"), el("p.text", feedback));
 }
 
 function tokenView(text, gap, advantage) {
@@ -41,4 +48,7 @@ function tokenView(text, gap, advantage) {
   return span;
 }
 
-$("#credit-choice").oninput = showGaps;
+$("#credit-choice").oninput = ({ target }) => {
+  choose({ gaps: target.value });
+  showGaps();
+};

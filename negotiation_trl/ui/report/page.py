@@ -1,4 +1,4 @@
-"""Writes report.html: one file that holds its data, its script and its chart library."""
+"""The report as a page: one file that holds its data and its scripts, or served, and sent what has changed."""
 
 import os
 from collections.abc import Hashable, Iterator, Sequence
@@ -18,8 +18,9 @@ from .rewards import describe_arms
 from .run import Run
 
 MOST_BYTES = 10_000_000
+KEPT_VERSIONS = 100  # which share nearly all of their data. A page with an older one is sent everything
 _FOR_THE_PAGE = 200_000  # bytes, beside the chart library and the data
-_SCRIPTS = ("dom", "charts", "deals", "episodes", "gaps", "results", "live", "report")
+_SCRIPTS = ("dom", "charts", "deals", "episodes", "tree", "gaps", "results", "live", "report")
 
 
 class Report:
@@ -85,10 +86,9 @@ def announce_report(path: Path) -> None:
     print(f"The report is {printable(str(path))}")
 
 
-KEPT_VERSIONS = 100  # which share nearly all of their data. A page with an older one is sent everything
-
-
 class _Versions:
+    """What open pages have been sent of a run that is still going."""
+
     def __init__(self, report: Report) -> None:
         self._report, self._lock = report, Lock()
         self._sent: dict[str, Record] = {}  # the latest is last
@@ -110,9 +110,9 @@ class _Versions:
         with self._lock:
             return embedded(self._report.data())
 
-    def changes(self, body: object) -> str:
+    def changes(self, body: Record) -> str:
         with self._lock:
-            known = self._sent.get(str(body.get("version"))) if isinstance(body, dict) else None
+            known = self._sent.get(str(body.get("version")))
             version, data = self._latest()
             return embedded({"version": version, "changes": list(changes(known, data))})
 

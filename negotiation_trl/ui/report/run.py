@@ -16,7 +16,7 @@ from ...errors import InputError
 from ...evaluation.intervals import intervals
 from ...evaluation.metrics import reward_range
 from ...evaluation.results import Folder, read_evaluation, read_run, tally_of
-from ...evaluation.settings import Origin, describe_match, describe_player, scored_role
+from ...evaluation.settings import Origin, describe_player, scored_role
 from ...games.rules import OTHER
 from ...storage.formats import (
     ALERTS,
@@ -30,11 +30,18 @@ from ...storage.formats import (
     Record,
 )
 from ...storage.logs import EpisodeIndex, Group, by_evaluation
+from ...storage.run_folder import RunFolder
 from ..server import embedded
-from .episodes import EpisodeSample, RecentAudit
-from .rewards import held_out_results, played_results, suite_bars
+from .episodes import EpisodeSample, RecentAudit, count_kinds, kind_of
+from .rewards import held_out_results, opponent_results, played_results
 
 MOST_ALERTS = 50
+MISSED_HEARTBEATS = 4
+POINTS = 300  # of a curve
+_FAMILIES = ("outcome/", "teacher/", "coach/", "seconds/", "opponent/")
+_OF_SEVERAL_ISSUES = ("pareto_optimal", "points", "other_points", "joint_points", "nash_distance")
+_OF_THE_TEACHERS_GAPS = ("teacher/gap", "teacher/ranking_accuracy", "teacher/credit", "teacher/clipped_rate")
+_DRAWN = ("reward", "deal_rate", "first_offer_ratio", "sdpo_lambda", *_OF_SEVERAL_ISSUES, *_FAMILIES)
 
 
 class Run:
@@ -44,8 +51,8 @@ class Run:
         if folder.is_file():
             raise InputError(f"{folder} is a file. Pass the output folder of a run or an evaluation.")
         self.path, self._name = folder, name
-        self._played = EpisodeIndex(folder, "episodes*.jsonl", reward_range)
-        self._held_out = EpisodeIndex(folder, "eval_episodes*.jsonl", reward_range)
+        self._played = EpisodeIndex(folder, "episodes*.jsonl", reward_range, kind_of)
+        self._held_out = EpisodeIndex(folder, "eval_episodes*.jsonl", reward_range, kind_of)
         self._sample, self._audit = EpisodeSample(), RecentAudit()
         self._files: dict[str, tuple[int, int]] | None = None
         self._about: Record = {}
@@ -92,6 +99,7 @@ class Run:
         if not self.has_begun():
             about["status"] = {"state": "not_begun", "folder": str(self.path.resolve()), "exists": self.path.is_dir()}
         about |= {"name": self._name, "episodes": sum(len(group.lines) for group in [*played, *held_out])}
+        about["counts"] = count_kinds([*held_out, *played], room // 4)
         gap_samples = list(GAP_SAMPLES.read(self.path))
         return about | {"groups": self._sample.choose([*held_out, *played], gap_samples, room - len(embedded(about)))}
 
@@ -102,9 +110,11 @@ class Run:
             "kind": "training",
             "subject": Path(settings.get("recipe", {}).get("model_name_or_path") or settings.get("model") or "").name,
             "opponent": settings.get("opponent"),
+            "environment": settings.get("environment"),
             "results": held_out_results(self.path, held_out),
             "alerts": list(ALERTS.read(self.path))[-MOST_ALERTS:],
             **self._audit.of(latest or played),
+            "audit_is_held_out": bool(latest),
             "curves": curves(METRICS.read(self.path)),
             "held_out_curves": curves(EVAL_METRICS.read(self.path), "eval_"),
         }
@@ -123,14 +133,14 @@ class Run:
             about |= self._audit.of(played)
         if not (settings := stored.get("settings")):
             return about
-        metrics = stored.get("metrics")
+        metrics, role = stored.get("metrics"), scored_role(settings)
         if not pending:
             with suppress(InputError):  # with no log, the stored intervals are all there is
                 metrics = intervals(tally_of(self.path, stored))  # those of the first releases were too narrow
         return about | {
-            "subject": describe_match(settings),
-            "opponent": describe_player(settings, OTHER[scored_role(settings)]),
-            "suite": suite_bars(stored, metrics or {}),
+            "subject": describe_player(settings, role),
+            "environment" if "environment" in settings["game"] else "opponent": describe_player(settings, OTHER[role]),
+            **opponent_results(stored, metrics or {}),
             "metrics": metrics,
             "status": {
                 "state": "unfinished" if pending else "finished",
@@ -141,16 +151,15 @@ class Run:
         }
 
 
-MISSED_HEARTBEATS = 4
-
-
 def run_status(folder: Path) -> Record | None:
+    """How far it has come, and whether it is still alive."""
     if not (status := STATUS.read(folder)):
         return None
     pace, silence = status["seconds_per_step"], time.time() - status["time"]
     shown = {"state": status["state"], "done": status["step"], "total": status["max_steps"], "unit": "steps"}
     if status["state"] in ("running", "waiting") and silence > _patience(status):
-        return shown | {"state": "silent", "silence": silence}
+        saved = RunFolder(str(folder)).latest()
+        return shown | {"state": "silent", "silence": silence, "checkpoint": saved and saved.name}
     if status.get("reason"):
         shown["reason"] = status["reason"]
     if pace and status["state"] == "running" and status["step"] < status["max_steps"]:
@@ -167,21 +176,17 @@ def _patience(status: Record) -> float:
     return float(status["heartbeat"] * (1.25 if is_gone else MISSED_HEARTBEATS))
 
 
-POINTS = 300
-_FAMILIES = ("outcome/", "teacher/", "coach/", "seconds/", "opponent/")
-_OF_SEVERAL_ISSUES = ("pareto_optimal", "points", "other_points", "joint_points", "nash_distance")
-_DRAWN = ("reward", "deal_rate", "first_offer_ratio", "sdpo_lambda", *_OF_SEVERAL_ISSUES, *_FAMILIES)
-
-
 def curves(lines: Iterable[Mapping[str, Any]], prefix: str = "") -> dict[str, dict[str, list[float]]]:
     """In a long run, a point is the mean of neighbouring steps."""
     points = defaultdict(list)
     for line in lines:
+        is_idle = line.get("teacher/credit_size") == 0  # no turn had feedback, so the teacher was not run
         for key, value in line.items():
             name = key.removeprefix(prefix)
             if (
                 key.startswith(prefix)
                 and name.startswith(_DRAWN)
+                and not (is_idle and name.startswith(_OF_THE_TEACHERS_GAPS))
                 and isinstance(value, int | float)
                 and isfinite(value)
             ):

@@ -1,1 +1,0 @@
-"""Puts a player to work: against a person, or in a program."""
