@@ -40,7 +40,7 @@ class Terms:
     start: int
 
     def __str__(self) -> str:
-        """What the other side reads, so `read` must take it."""
+        """What the other side reads."""
         return f"salary={self.salary}, start={self.start}"
 
     @staticmethod

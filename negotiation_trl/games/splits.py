@@ -30,6 +30,7 @@ SPLITS = ["train", "validation", "test"]
 TEST_SHARE = 0.2
 LONE_COPIES = {"train": 256, "validation": 32, "test": 32}
 _MADE_UP_NAME = re.compile(r"scenario_[0-9a-f]{10}(_[a-z]+_\d+)?")
+_SPELLED = {"true": True, "false": False, "nan": None, "inf": math.inf, "infinity": math.inf}
 T = TypeVar("T")
 
 
@@ -118,8 +119,8 @@ class Catalog:
         row = _as_logged(dict(row))
         if _MADE_UP_NAME.fullmatch(codename := str(row.get("codename", ""))):  # which the game does not expect
             del row["codename"]
-        text = json.dumps(row, sort_keys=True, default=str)
         try:
+            text = json.dumps(row, sort_keys=True, default=str, allow_nan=False)
             value = self.game.scenario(json.loads(text))
         except KeyError as error:
             raise InputError(f"{self.game.name} needs {error}, and the row has values for {', '.join(row)}.") from None
@@ -281,6 +282,8 @@ def _table_in(path: Path) -> Iterator[Row]:
             if len(row) > len(names) or not all(name for name, _ in pairs[1:]):
                 raise InputError("it has more cells than the first line has names. Begin the file with its header.")
             values = {name: _value_of(cell, delimiter) for name, cell in pairs if name}  # pandas' index has none
+            if number == len(rows) and any(re.fullmatch(r"(grand |sub)?totals?:?", cell, re.I) for cell in row):
+                raise InputError("it looks like a row of totals. Remove it, or call it something else.")
         if row == names:
             say_once(f"{path}, row {number} repeats the header, and is skipped.")
         else:
@@ -294,7 +297,7 @@ def _value_of(cell: str, delimiter: str) -> object:
         return int(cell)
     if re.fullmatch(r"-?(0|[1-9]\d*)?([.,]\d+|(?<=\d)(\.\d+)?[eE][-+]\d\d)", cell, re.ASCII):
         return cell if "," in cell and delimiter == "," else float(cell.replace(",", "."))
-    return {"true": True, "false": False}.get(cell.lower(), cell)
+    return _SPELLED.get(cell.lower(), cell)
 
 
 def variant_of(row: Mapping[str, Any]) -> str:

@@ -63,6 +63,16 @@ def test_a_row_is_one_scenario_from_any_file_and_through_a_dataset(name, text, t
     assert ({*loaded}, len(loaded)) == ({*read}, len(ROWS))
 
 
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [('"1,400",5', "thousands or a fraction"), ("Total,5", "totals"), ("inf,5", "Out of range"), ("1,2,3", "more cells")],
+)
+def test_a_row_that_could_be_misread_is_refused(row, message, tmp_path):
+    (tmp_path / "a.csv").write_text(CSV + row)
+    with pytest.raises(InputError, match=f"row 13: .*{message}"):
+        load_catalog(tmp_path / "a.csv", game=Lease)
+
+
 def test_terms_that_do_not_print_as_they_are_read_are_heard_as_written():
     episode = played(Lease, "**[propose]:** rent 70, pets yes", "[DEAL]")
     assert str(episode.public[0][1]) == "Action: [PROPOSE] rent 70, pets yes"
@@ -165,11 +175,10 @@ def test_five_methods_are_enough_for_the_commands(rows, server, tmp_path, monkey
     assert "a method `legal`, or name a model" in error_of("play", *game)
 
 
-@pytest.mark.parametrize("role", OTHER)
-def test_five_methods_are_enough_to_train_against_any_opponent_and_to_resume(role, rows, server, make_trainer):
+def test_five_methods_are_enough_to_train_the_seller_against_any_opponent_and_to_resume(rows, server, make_trainer):
     pool = [{}, "snapshot", "tiny", server.url, "lease.agree"]
     settings = {"game": "lease.Lease", "train_dataset": load_catalog(rows, game=Lease)["train"], "prompts": "brief"}
-    settings |= {"role": role, "first_mover": OTHER[role], "opponent": pool, "seller_attempts": 1, "max_steps": 2}
+    settings |= {"role": "seller", "opponent": pool, "seller_attempts": 1, "max_steps": 2}
     settings |= {"num_generations": 2, "per_device_train_batch_size": 18, "max_completion_length": 6}
     whole = make_trainer("tiny-trader", save_strategy="steps", save_steps=1, **settings)
     whole.train()

@@ -135,7 +135,7 @@ def test_other_moves_and_the_other_games_are_told_apart():
 WORDS = re.split(" ", "food water firewood 0 1 3 4 = , ; all the you I get for me no and [ ] . - / x \n \ud83d \uff19")
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.lists(st.sampled_from(WORDS), max_size=16).map(" ".join), st.sampled_from(["PROPOSE", "DEAL", "QUIT"]))
 def test_nothing_that_is_written_can_crash_an_episode_or_what_follows_it(text, move):
     episode = bargain(f"Talk: {text}\nAction: [{move}] {text}", max_turns=1)

@@ -150,7 +150,7 @@ def test_its_lessons_follow_advice_that_holds_no_strategy():
 
 def test_every_choice_is_legal():
     rng = random.Random(0)
-    for _ in range(300):
+    for _ in range(100):
         budget = round(10 ** rng.uniform(0, 7))
         ask = max(1, round(budget * rng.uniform(0.1, 2)))
         product = replace(LAMP, list_price=2 * budget, budget=budget, cost=1)

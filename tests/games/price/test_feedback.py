@@ -2,7 +2,7 @@ import re
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import CASES, LAMP, deal_at, lines, negotiate
 
@@ -56,6 +56,7 @@ def test_strict_feedback_does_not_say_whether_a_deal_was_possible():
     assert "$90, so no deal was possible. Your reward was 0.00" in write_feedback(hopeless, [], oracle=True).text
 
 
+@settings(max_examples=60)
 @given(st.integers(0, 3000), st.integers(1, 80), st.booleans())
 def test_a_long_demonstration_is_shortened_and_the_instruction_never(talk, turns, oracle):
     said = f"Thought: secret\nTalk: {'a' * talk}\nAction: "

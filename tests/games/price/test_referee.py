@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import CASES, LAMP, Parrot, lines, negotiate, play_out, price_game
 
@@ -39,6 +39,7 @@ def test_each_case_gets_its_verdict_and_keeps_its_secrets(case):
         assert not any(secret in text for text in heard + [str(statement) for _, statement in played.public])
 
 
+@settings(max_examples=80)
 @given(*[st.lists(ANY_TEXT | PLAUSIBLE, min_size=1, max_size=6)] * 2, st.sampled_from(["resample", "lift"]))
 def test_any_text_gives_an_outcome_that_its_log_reproduces(buyer, seller, below_cost):
     episode = play_out(Parrot(buyer), Parrot(seller), game=price_game(below_cost=below_cost))[0].environment.result

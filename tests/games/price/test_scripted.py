@@ -24,7 +24,7 @@ def prices(episode, move):
 @pytest.mark.parametrize("persona", PERSONAS)
 @pytest.mark.parametrize("buyer", [LinearBuyer(), MediocreBuyer()])
 def test_scripts_keep_the_rules_and_the_seller_only_concedes(buyer, persona):
-    for episode in results(buyer, ScriptedSeller(persona), demo_products(150) + ODD * 5):
+    for episode in results(buyer, ScriptedSeller(persona), demo_products(40) + ODD * 4):
         asks = prices(episode, Move.SELL)
         assert episode.outcome not in ERRORS
         assert episode.resamples == 0

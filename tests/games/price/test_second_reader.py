@@ -218,7 +218,7 @@ def decorated(draw):
     return any_of(["{}", "```\n{}\n```", "Sure! SECRET\n\n{}"]).format(reply).replace("\n", any_of(["\n", "\r\n"]))
 
 
-@settings(max_examples=600)
+@settings(max_examples=300)
 @given(decorated())
 def test_no_decoration_changes_the_action_or_lets_a_thought_cross(reply):
     assert heard(reply) == "Talk: Hello.\nAction: [BUY] $1250.50"

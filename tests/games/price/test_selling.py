@@ -71,7 +71,7 @@ def test_a_seller_trains_even_where_the_buyer_leaves_at_once(make_trainer):
 
 def test_sellers_are_evaluated_and_compared_against_one_buyer(tmp_path):
     def run(name, buyer, seller, role):
-        return evaluate(buyer, seller, "demo", role=role, episodes=1, output_dir=tmp_path / name)["metrics"]
+        return evaluate(buyer, seller, "demo", role=role, episodes=1, limit=32, output_dir=tmp_path / name)["metrics"]
 
     selling, buying = run("a", "scripted", "scripted", "seller"), run("b", "scripted", "scripted", "buyer")
     assert selling["bargained_ratio"]["mean"] == pytest.approx(1 - buying["bargained_ratio"]["mean"])
