@@ -14,11 +14,11 @@ from negotiation_trl import json_action, load_catalog
 from negotiation_trl.evaluation.audit import audit
 from negotiation_trl.games.feedback import write_feedback
 from negotiation_trl.games.logs import to_record
-from negotiation_trl.games.markers import defuse
 from negotiation_trl.games.price.catalog.demo import demo_products
 from negotiation_trl.games.price.moves import read_reply
 from negotiation_trl.games.registry import make_game
 from negotiation_trl.games.replies import reply_parts
+from negotiation_trl.games.thinking import defuse
 from negotiation_trl.terminal import format_table
 from negotiation_trl.ui.report.episodes import show
 

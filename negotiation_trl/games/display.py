@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 from ..storage.formats import Record
 from ..terminal import printable
-from .markers import MARKER
 from .replies import reply_parts, without_markup
 from .rules import OTHER, Role
 from .state import State, Turn
+from .thinking import MARKER
 
 Check = Callable[[State], Iterator[str]]  # for the audit, which looks for the ways in which RL games a game
 

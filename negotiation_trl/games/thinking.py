@@ -1,4 +1,4 @@
-"""Finds the thinking in a reply's text, by the tags that models put around it."""
+"""The tags in a model's text: those around its thinking, and any that a tokenizer would take for a special token."""
 
 import re
 from collections.abc import Iterator
@@ -81,3 +81,12 @@ def _may_be_a_header(tag: re.Match[str], brackets_are_headers: bool) -> bool:
     """Where nothing closes `[Thought]` or `<!--`, it only ends the talk. `[THINK]` is also Mistral's marker."""
     is_bracketed = tag[0][0] == "[" and (tag[0] != "[THINK]" or brackets_are_headers)
     return is_bracketed or _name(tag) in ("thought", "thoughts", "comment")
+
+
+# <|im_end|>, </s>, <start_of_turn>, <think>, [INST] and their like; the game's own action tags are none.
+MARKER = re.compile(r"<[^\s<>]{1,48}>|\[(?!(?:BUY|SELL|PROPOSE|DEAL|REJECT|QUIT)\])/?[A-Z_]{3,24}\]")
+
+
+def defuse(text: str) -> str:
+    """Break each marker with a zero-width space, for a server whose tokenizer is out of reach."""
+    return re.sub(f"(?={MARKER.pattern})(.)", "\\1\u200b", text)

@@ -9,7 +9,7 @@ from threading import Event
 
 from ..errors import InputError
 from ..games.grammar import Frame, reply_grammar
-from ..games.markers import defuse
+from ..games.thinking import defuse
 from ..protocols import ContextFull, Interruption, Message, Reply, Request, Unavailable, derive_seed, strip_thinking
 from ..storage.formats import Record
 from ..terminal import say_once

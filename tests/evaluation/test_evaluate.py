@@ -40,7 +40,14 @@ def test_the_command_plays_the_papers_protocol_and_imports_no_torch(tmp_path, am
 def test_a_seed_fixes_the_figures_whatever_the_batch_and_another_seed_changes_them(tmp_path, player):
     first, again, other = (
         evaluate(
-            player, player, FEW[:3], max_turns=3, output_dir=tmp_path / f"{seed}-{size}", episodes=2, seed=seed, batch_size=size
+            player,
+            player,
+            FEW[:3],
+            max_turns=3,
+            output_dir=tmp_path / f"{seed}-{size}",
+            episodes=2,
+            seed=seed,
+            batch_size=size,
         )
         for seed, size in [(0, 64), (0, 4), (1, 64)]
     )

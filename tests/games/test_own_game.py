@@ -19,7 +19,6 @@ from negotiation_trl.cli import main
 from negotiation_trl.errors import InputError
 from negotiation_trl.games.logs import to_record
 from negotiation_trl.games.registry import make_game, replay
-from negotiation_trl.games.rules import OTHER
 from negotiation_trl.games.splits import Reading
 from negotiation_trl.ui.report.page import Report
 
@@ -65,7 +64,12 @@ def test_a_row_is_one_scenario_from_any_file_and_through_a_dataset(name, text, t
 
 @pytest.mark.parametrize(
     ("row", "message"),
-    [('"1,400",5', "thousands or a fraction"), ("Total,5", "totals"), ("inf,5", "Out of range"), ("1,2,3", "more cells")],
+    [
+        ('"1,400",5', "thousands or a fraction"),
+        ("Total,5", "totals"),
+        ("inf,5", "Out of range"),
+        ("1,2,3", "more cells"),
+    ],
 )
 def test_a_row_that_could_be_misread_is_refused(row, message, tmp_path):
     (tmp_path / "a.csv").write_text(CSV + row)

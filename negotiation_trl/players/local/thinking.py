@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from jinja2 import TemplateError
 
 from ...errors import InputError
-from ...games.markers import MARKER
-from ...games.thinking import THINK_CLOSE, THINK_OPEN
+from ...games.thinking import MARKER, THINK_CLOSE, THINK_OPEN
 
 END_THINKING = f"\n{THINK_CLOSE}\n\n"
 # Renders messages, with or without the prompt for a reply, and with thinking switched on or off.

@@ -8,11 +8,10 @@ from typing import Any
 from ...errors import InputError, located
 from ...games.lessons import dialogue
 from ...games.logs import verdict
-from ...games.markers import defuse
 from ...games.registry import replay
 from ...games.rules import SLIPS
 from ...games.setup import GameSetup
-from ...games.thinking import THINK_CLOSE, THINK_OPEN
+from ...games.thinking import THINK_CLOSE, THINK_OPEN, defuse
 from ...storage.files import append_json_lines
 from ...storage.formats import EPISODES, EVAL_EPISODES, EVALUATION, PENDING_EVALUATION, RUN, Record
 from ...storage.locks import new_folder
