@@ -33,7 +33,7 @@ def evaluated(tmp_path):
 
 
 def test_differences_are_paired(evaluated):
-    many = {"catalog": [product.to_row() for product in demo_products(48)]}
+    many = {"catalog": [product.to_row() for product in demo_products(128)]}
     first = evaluated("a", **many)
     copy = shutil.copytree(first, first.with_name("b"))
     linear, twin, reseeded = compare([first, copy, evaluated("c", seed=1, **many)]).evaluations
