@@ -33,8 +33,8 @@ def test_the_candidate_keeps_its_notice_and_can_take_the_outside_offer_until_it_
 
 
 @pytest.mark.slow
-def test_its_recipe_beats_its_warm_start_and_chance_even_in_half_its_steps(recipe):
-    recipe(f"--config {ROOT}/examples/job_offer.yaml --max_steps 20 --output_dir run")
+def test_its_recipe_beats_its_warm_start_and_chance_even_in_a_third_of_its_steps(recipe):
+    recipe(f"--config {ROOT}/examples/job_offer.yaml --max_steps 14 --output_dir run")
     before, after = (each["eval_reward"] for each in lines("run/eval_metrics.jsonl"))
     chance = fmean(each["reward"] for each in lines("run/baselines.jsonl") if each["player"] == "scripted:random")
     assert after > max(before, chance)
