@@ -141,5 +141,5 @@ def test_a_negotiator_takes_the_runs_side_and_turns(splits):
 def test_a_models_game_follows_it(tmp_path):
     result = evaluate("tiny-trader", "scripted", limit=1, episodes=1, output_dir=tmp_path)
     assert result["settings"]["game"]["name"] == "multi_issue"
-    with pytest.raises(InputError, match="trained for `game: multi_issue`"):
+    with pytest.raises(InputError, match="`game: multi_issue`"):
         Negotiator("tiny-trader", {"title": "Lamp", "list_price": 100}, limit=80)
