@@ -1,5 +1,5 @@
 # Full fine-tuning of Qwen3.5-9B against a frozen copy of itself. This recipe has never run on a GPU.
-# It is sized for a GPU of 80 GB.
+# It is sized for a GPU of 80 GB, and 200 GB of host memory.
 #   negotiation-trl train --config qwen3_5_9b --accelerate_config zero2_offload
 # Keep ZeRO-Offload: without it, the weights and the optimizer are held in fp32 on the GPU.
 model_name_or_path: Qwen/Qwen3.5-9B
@@ -36,7 +36,7 @@ bf16: true
 activation_checkpointing: true
 use_liger_kernel: true # needs the `liger` extra; off where there is no GPU
 
-# This teacher scales GRPO's advantages and never changes their sign. docs/study.md compares it with others.
+# This teacher scales GRPO's advantages and never changes their sign.
 teacher_model_kind: base # the seller's weights, so it takes no more memory
 distillation_mode: reweight
 sdpo_lambda: 0.9

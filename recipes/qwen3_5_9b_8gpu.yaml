@@ -42,5 +42,5 @@ per_device_eval_batch_size: 24
 save_steps: 10
 save_total_limit: 2 # each is about 145 GB
 
-# This teacher scales GRPO's advantages and never changes their sign. docs/study.md compares it with others.
+# This teacher scales GRPO's advantages and never changes their sign.
 distillation_mode: reweight # with the live weights, since a frozen copy would take 18 GB of each GPU

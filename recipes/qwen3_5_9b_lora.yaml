@@ -30,7 +30,7 @@ bf16: true
 activation_checkpointing: true
 use_liger_kernel: true # needs the `liger` extra; off where there is no GPU
 
-# This teacher scales GRPO's advantages and never changes their sign. docs/study.md compares it with others.
+# This teacher scales GRPO's advantages and never changes their sign.
 teacher_model_kind: base
 distillation_mode: reweight
 

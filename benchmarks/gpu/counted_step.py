@@ -23,6 +23,7 @@ from negotiation_trl.protocols import Conversation, Message, Reply, Step, Tokens
 from negotiation_trl.rollout.episodes import Episode, in_batches, play
 from negotiation_trl.run.memory import Shape, estimate
 from negotiation_trl.training.loss.scoring import TokenTree, score
+from negotiation_trl.training.plan import resolve
 from negotiation_trl.training.weights.frozen import Copies
 from negotiation_trl.tree.prefixes import PrefixCache
 
@@ -139,9 +140,10 @@ class CountedStep:
         settings = {each.name: self.recipe[each.name] for each in fields(NegotiationConfig) if each.name in self.recipe}
         args = NegotiationConfig(**settings)
         args.use_cpu, shape = False, Shape.of(self.buyer.config, self.buyer.dtype, None)
-        longest = args.max_context_length + args.reply_limit + FORCED + ANSWER_TOKENS
-        copies = Copies(args, [each.spec for each in args.pool], None, False)
-        needs = estimate(copies, shape, [], OPENING, longest, args.max_turns)
+        plan = resolve(args)
+        longest = plan.max_context_length + plan.reply_limit + FORCED + ANSWER_TOKENS
+        copies = Copies(plan, [each.spec for each in plan.pool], None, False)
+        needs = estimate(copies, shape, [], OPENING, longest, plan.max_turns)
         offloaded = needs.kept["gradients and optimizer"]
         return needs.device - offloaded, needs.at_worst - offloaded
 

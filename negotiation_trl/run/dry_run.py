@@ -1,10 +1,8 @@
 """Checks a whole recipe, and says what it will need, without loading weights or writing a file."""
 
-import os
 from collections.abc import Iterator
 from typing import cast
 
-import psutil
 import torch
 from datasets import Dataset
 from transformers import PreTrainedConfig
@@ -21,6 +19,7 @@ from ..training.plan import RunPlan
 from ..training.tasks.bargaining import Bargaining
 from ..training.tasks.datasets import Rows
 from ..training.tasks.general import GeneralTask
+from ..training.weights.offload import host_memory, ranks_here
 from .memory import Shape, estimate
 from .recipe import Recipe
 
@@ -96,9 +95,8 @@ def _memory(recipe: Recipe, plan: RunPlan, setup: Setup, opening: int, longest: 
     rows += [["GPU memory, each rank" if gpu else "model memory, each rank", _against(needs.device, room)]]
     rows += [[f"  {name}", _gigabytes(size)] for name, size in parts.items() if size]
     rows += [["if every episode takes all its turns", _against(needs.at_worst, room)]]
-    ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    host = ranks_here * (needs.host + (0 if gpu else needs.at_worst))
-    return [*rows, ["host memory, this machine", _against(host, psutil.virtual_memory().total)]]
+    host = needs.host + (0 if gpu else ranks_here() * needs.at_worst)
+    return [*rows, ["host memory, this machine", _against(host, host_memory())]]
 
 
 def _dtype(asked: str | torch.dtype | None, config: PreTrainedConfig) -> torch.dtype:

@@ -8,15 +8,18 @@ from peft import PeftConfig, get_peft_model
 from transformers import AutoModelForCausalLM, PreTrainedConfig
 
 from ..training.weights.frozen import Copies
+from ..training.weights.offload import Offload, ranks_here
 from ..tree.branches import tokens_per_pass
 
 OVERHEAD = 3e9  # on a GPU: its context, communication buckets, and a chunk of logits
+PROCESS = 4e9  # on the host, beside a GPU: a guess for the libraries and CUDA's own
 
 
 @dataclass(frozen=True)
 class Shape:
     parameters: int
     trained: int
+    largest: int  # parameters of one trained tensor
     weight_bytes: float
     value_bytes: int  # of one activation
     cache_per_token: int  # values of keys and values
@@ -43,7 +46,8 @@ class Shape:
             tables = {model.get_input_embeddings().weight, model.get_output_embeddings().weight}
             unquantized = sum(table.numel() for table in tables)
             parameters = model.num_parameters()
-            trained = get_peft_model(model, peft_config).num_parameters(True) if peft_config else parameters
+            adapted = get_peft_model(model, peft_config) if peft_config else model
+            trained = [each.numel() for each in adapted.parameters() if each.requires_grad]
         each_byte = dtype.itemsize if bits is None else bits / 8 * 1.125  # with its scales
         kinds = getattr(text, "layer_types", None) or [""] * text.num_hidden_layers
         recurrent = kinds.count("linear_attention")
@@ -54,7 +58,8 @@ class Shape:
         inner = experts or getattr(text, "intermediate_size", None) or 4 * text.hidden_size
         return cls(
             parameters,
-            trained,
+            sum(trained),
+            max(trained),
             unquantized * dtype.itemsize + (parameters - unquantized) * each_byte,
             dtype.itemsize,
             2 * (len(kinds) - recurrent) * heads * head_size,
@@ -78,7 +83,7 @@ class Estimate:
     kept: dict[str, float]
     playing: float
     updating: float
-    host: float
+    host: float  # for all ranks of this machine, beside what their devices hold
     longest: float  # for playing or updating, if every episode takes all its turns
 
     @property
@@ -97,6 +102,8 @@ def estimate(
     plan, peft_config = copies.plan, copies.peft_config
     plugin, ranks = plan.deepspeed_plugin, plan.world_size
     stage, offloaded = (plugin.zero_stage, plugin.hf_ds_config.is_offload()) if plugin else (0, False)
+    offload = Offload(plan, policy.trained, policy.largest, policy.value_bytes)
+    staged = policy.largest * policy.value_bytes if stage == 2 else 0  # one gradient on its way to the host
     each_trained = policy.trained * (4 if peft_config else policy.value_bytes)
     # DeepSpeed holds a master copy, a gradient and two moments in fp32, shared out among the ranks.
     optimizer = 16 * policy.trained / ranks if plugin else 3 * each_trained
@@ -104,7 +111,7 @@ def estimate(
     kept = {
         "the policy": policy.weight_bytes / (ranks if stage == 3 else 1),
         "frozen models": twins * policy.weight_bytes + sum(each.weight_bytes for each in others),
-        "gradients and optimizer": 0 if offloaded else optimizer,
+        "gradients and optimizer": staged if offloaded else optimizer,
         "overhead": 0 if plan.use_cpu else OVERHEAD,
     }
     if plan.use_vllm and plan.vllm_mode == "colocate" and torch.cuda.is_available():
@@ -118,7 +125,8 @@ def estimate(
         _playing(copies, policy, others, 1, opening, lengths[-1], crowded=not plan.use_cpu and plan.token_tree),
         _updating(copies, policy, turns, opening, lengths[-1]),
     )
-    host = (optimizer if offloaded else 0) + 4 * policy.trained * len(copies.followers) / ranks
+    averages = 4 * policy.trained * len(copies.followers) / ranks
+    host = offload.peak() + ranks_here() * (averages + (0 if plan.use_cpu else PROCESS))
     return Estimate(kept, playing, updating, host, max(worst))
 
 

@@ -14,7 +14,7 @@ from negotiation_trl.players.local.loading import load_weights
 from negotiation_trl.players.local.player import LocalPlayer
 from negotiation_trl.protocols import Message, Request
 from negotiation_trl.run.gpu_check import comparisons, steps
-from negotiation_trl.training.vllm.weights import in_image_text
+from negotiation_trl.training.vllm.generation import in_image_text
 
 BF16 = 0.08  # of rounding in a log-prob
 RUN = {"use_vllm": True, "max_steps": 2, "num_generations": 2, "per_device_train_batch_size": 2, "max_turns": 2}

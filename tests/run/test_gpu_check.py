@@ -15,7 +15,7 @@ from negotiation_trl.cli import main
 from negotiation_trl.players.local import drawing, guide
 from negotiation_trl.run import gpu_check
 from negotiation_trl.run.gpu_check import comparisons, steps
-from negotiation_trl.training.vllm.weights import Adapter
+from negotiation_trl.training.vllm.generation import Adapter
 from negotiation_trl.tree import branches, decoding, nodes, prefixes, recurrent
 
 TOY = comparisons.Size(toy=True)

@@ -1,6 +1,5 @@
 from itertools import groupby
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,7 +12,7 @@ from support import lines
 from negotiation_trl import NegotiationTrainer
 from negotiation_trl.errors import InputError
 from negotiation_trl.players.local.loading import load_weights
-from negotiation_trl.training.vllm.weights import send_under_checkpoint_names
+from negotiation_trl.training.vllm.generation import in_image_text
 
 
 @pytest.mark.parametrize(
@@ -127,9 +126,7 @@ def test_a_text_model_is_sent_under_the_names_of_its_image_text_checkpoint():
         whole = transformers.Qwen3_5ForConditionalGeneration(
             transformers.Qwen3_5Config(text_config=text.config.to_dict())
         )
-    generation = SimpleNamespace(_fix_param_name_to_vllm=lambda name: name)
-    send_under_checkpoint_names(generation)
-    sent = {generation._fix_param_name_to_vllm(name) for name, _ in text.named_parameters()}
+    sent = {in_image_text(name) for name, _ in text.named_parameters()}
     assert sent == {name for name, _ in whole.named_parameters() if "visual" not in name}
 
 

@@ -21,6 +21,7 @@ from ...storage.formats import Record
 from ...storage.run_folder import WARM_START, RunFolder
 from ...terminal import say_once
 from ..config import NegotiationConfig
+from ..kernels import check_recurrent_kernels
 from ..loss.teacher import FEEDBACK_ROOM, notice_idle_teacher
 from ..plan import RunPlan
 from ..tasks.choice import Sources, choose_task
@@ -38,7 +39,7 @@ from .resuming import (
     identify_functions,
     prepare_rows,
 )
-from .stack import check_stack, notice_slow_kernels
+from .stack import check_stack
 
 NO_GRAMMAR = "`legal_moves` and `vllm_structured_outputs_regex` need this package's own sampler, which keeps its masks."
 
@@ -95,7 +96,7 @@ def preflight(
         raise InputError("FSDP is not supported, and this model is sharded by it. Load it whole, and use DeepSpeed.")
     config = load_config(name, revision, plan.trust_remote_code) if named else loaded.config
     check_can_sample(config)
-    notice_slow_kernels(config)
+    check_recurrent_kernels(config, plan)
     if tokenizer is None and not name:
         raise InputError("The model was not loaded from a folder or the hub. Pass its tokenizer as `processing_class`.")
     if tokenizer is None:

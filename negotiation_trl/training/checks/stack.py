@@ -2,19 +2,16 @@
 
 import os
 import re
-from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 from urllib.request import urlopen
 
 import psutil
-from transformers import PreTrainedConfig
 from trl import import_utils
 
 from ...errors import InputError, require
 from ...storage.formats import Record
 from ...storage.reading import read_yaml_mapping
-from ...terminal import say_once
 from ..plan import RunPlan
 from ..weights.frozen import Copies
 
@@ -38,13 +35,6 @@ def check_stack(plan: RunPlan, copies: Copies) -> None:
         )
     if plan.is_sharded and not plan.deepspeed_plugin.hf_ds_config.is_true(_SAVES_WHOLE):
         raise InputError("Under ZeRO-3 the saved model would hold no weights. Set `zero3_save_16bit_model: true`.")
-
-
-def notice_slow_kernels(config: PreTrainedConfig) -> None:
-    if "linear_attention" in (getattr(config.get_text_config(), "layer_types", None) or ()):
-        packages = {"fla": '"negotiation-trl[linear-attention]"', "causal_conv1d": "causal-conv1d"}
-        if missing := " ".join(package for module, package in packages.items() if find_spec(module) is None):
-            say_once(f"This model's recurrent layers run without their fast kernels. On a GPU: pip install {missing}")
 
 
 def _check_launch(plan: RunPlan) -> None:

@@ -14,7 +14,7 @@ from trl.generation.vllm_generation import extract_logprobs
 
 from ...players.local.sampler import Draft, Pace, Sampler
 from ...storage.formats import Record
-from .weights import Adapter, WholeWeights
+from .generation import Adapter, WholeWeights
 
 # Between two looks at the episodes, each of which may wait a moment for their environments.
 SHARED_STEPS = 32

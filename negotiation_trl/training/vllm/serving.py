@@ -1,31 +1,33 @@
 """Sets vLLM up for a run: the options of a colocated engine, and which side draws from where."""
 
-import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
+from accelerate import Accelerator
 from transformers import PreTrainedModel
-from trl.generation import vllm_generation
-from trl.generation.vllm_generation import VLLMGeneration
 
 from ...games.grammar import ANSWER_TOKENS
 from ...players.local.loading import context_window
 from ...players.local.sampler import Sampler, Sampling
 from ...storage.formats import Record
+from ...terminal import say_once
 from ..checks.preflight import Setup, reply_room
-from ..config import changed
 from ..weights.frozen import LORA_RANKS, FrozenWeights
+from .generation import Adapter, Generation, WholeWeights
 from .samplers import BackendSampler, Engine, EngineSampler, PolicySampler
-from .weights import Adapter, WholeWeights, send_under_checkpoint_names
 
 # vLLM takes their weights under the image-text checkpoint's names, whichever of the two checkpoints it serves. So a
 # server that was started on the published model also takes the weights of a warm start.
 _EITHER_WAY = ["qwen3_5_text", "qwen3_5_moe_text"]
+_SAMPLING = ["temperature", "top_p", "top_k", "repetition_penalty"]
+_OF_THE_RUN = [*_SAMPLING, "min_p", "max_completion_length", "trust_remote_code"]
+_OF_VLLM = [
+    *["mode", "server_base_url", "server_host", "server_port", "server_timeout", "group_port"],
+    *["tensor_parallel_size", "gpu_memory_utilization", "model_impl"],
+]
 
 
 class Serving:
-    """Built before TRL starts its engine. Without `use_vllm` it does nothing."""
+    """Built before TRL adds any adapters to the model. It takes the place of `GRPOTrainer`'s own set-up of vLLM."""
 
     def __init__(self, setup: Setup, model: PreTrainedModel, as_stored: bool) -> None:
         """`as_stored` is whether the model has the very weights that vLLM will load under its name."""
@@ -47,13 +49,9 @@ class Serving:
         replies = [reply_room(plan, setup.chat), *((each.max_tokens or 0) + finish for each in setup.copies.opponents)]
         return min(plan.max_context_length + max(replies), context_window(setup.config))
 
-    @contextmanager
-    def starting(self) -> Iterator[None]:
-        """TRL passes none of these options on, so its `LLM` is given them here."""
-        if not (self._plan.use_vllm and self._plan.vllm_mode == "colocate"):
-            yield
-            return
-        start, sleeps = vllm_generation.LLM, self._plan.vllm_enable_sleep_mode
+    def start(self, policy: PreTrainedModel, accelerator: Accelerator, stop_ids: list[int]) -> Generation:
+        """An engine in this process, or the connection to the server."""
+        plan, sleeps = self._plan, self._plan.vllm_enable_sleep_mode
         options: Record = {"enable_prefix_caching": True, "revision": self._revision, "enable_sleep_mode": sleeps}
         if self._setup.task.manner.has_grammar:
             options["structured_outputs_config"] = {"backend": "guidance"}
@@ -61,18 +59,30 @@ class Serving:
             options["language_model_only"] = True
         if self._shares and (lora := self._setup.copies.peft_config):
             options |= {"enable_lora": True, "max_lora_rank": next(rank for rank in LORA_RANKS if rank >= lora.r)}
-        # TRL's way to sleep would discard the weights that the seller plays with.
-        shown = {"vllm_max_model_length": self._length, "vllm_enable_sleep_mode": sleeps and not self._shares}
-        with (
-            changed(vllm_generation, LLM=lambda **given: start(**given | options)),
-            changed(self._plan.config, **shown),
-        ):
-            yield
+        generation = Generation(
+            policy,
+            accelerator,
+            self._setup.chat.tokenizer,
+            engine_options=options,
+            renames=self._renames,
+            max_model_length=self._length,
+            max_num_seqs=plan.per_device_train_batch_size * plan.vllm_tensor_parallel_size * plan.steps_per_generation,
+            enable_sleep_mode=sleeps and not self._shares,  # TRL's way to sleep would discard the seller's weights
+            generation_kwargs={"stop_token_ids": stop_ids, **(plan.generation_kwargs or {})},
+            **{name: getattr(plan, f"vllm_{name}") for name in _OF_VLLM},
+            **{name: getattr(plan, name) for name in _OF_THE_RUN},
+        )
+        if plan.vllm_mode == "server" and plan.vllm_importance_sampling_correction and accelerator.is_main_process:
+            mode = generation.vllm_client.get_server_info()["model_config"]["logprobs_mode"]
+            if mode != "processed_logprobs":
+                say_once(
+                    f"The vLLM server reports {mode}, which biases the importance ratios. Start it with "
+                    "--logprobs-mode processed_logprobs."
+                )
+        return generation
 
-    def attach(self, generation: VLLMGeneration, policy: PreTrainedModel, frozen: FrozenWeights) -> None:
+    def attach(self, generation: Generation, policy: PreTrainedModel, frozen: FrozenWeights) -> None:
         """Call before training, while the policy has its initial weights."""
-        if self._renames:
-            send_under_checkpoint_names(generation)
         if not self._setup.copies.has_own_engine:
             self.sampler = BackendSampler(WholeWeights(generation), _settings_of(generation))
             return
@@ -82,7 +92,9 @@ class Serving:
             weights = Adapter(generation.llm, policy, self._is_image_text, self._plan.vllm_enable_sleep_mode)
         engines = [engine]
         if self._setup.copies.has_seller_engine:
-            engines.append(Engine(self._second_engine(generation).llm))
+            second = self.start(policy, generation.accelerator, [])
+            second.sync_weights()
+            engines.append(Engine(second.llm))
         self.sampler = PolicySampler(engine, _settings_of(generation), window, weights=weights, engines=engines)
 
         def sellers(sampling: Sampling) -> Sampler:
@@ -91,16 +103,8 @@ class Serving:
         if self._shares or self._setup.copies.has_seller_engine:
             frozen.initial = replace(frozen.initial, served=sellers)
 
-    def _second_engine(self, first: VLLMGeneration) -> VLLMGeneration:
-        second = copy.copy(first)
-        with self.starting():
-            second._init_vllm()
-        second.sync_weights()
-        return second
 
-
-def _settings_of(generation: VLLMGeneration) -> Record:
-    names = ["temperature", "top_p", "top_k", "repetition_penalty"]
-    settings = {name: getattr(generation, name) for name in names} | {"min_p": generation.min_p or 0.0}
+def _settings_of(generation: Generation) -> Record:
+    settings = {name: getattr(generation, name) for name in _SAMPLING} | {"min_p": generation.min_p or 0.0}
     # Stop strings are looked for in decoded text.
     return settings | {"detokenize": bool(generation.generation_kwargs.get("stop"))} | generation.generation_kwargs

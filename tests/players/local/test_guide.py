@@ -71,7 +71,7 @@ def test_native_thinking_is_closed_in_time_for_the_action(template, train_thinki
 def test_the_bundled_models_play_under_it_too(name, game):
     episodes = play(local_player(load_weights(name), load_tokenizer(name), max_tokens=96), game, count=48)
     assert not {each.environment.result.outcome for each in episodes} & ERRORS
-    assert any(each.environment.result.agreed for each in episodes)
+    assert any(each.environment.result.deal for each in episodes)
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen3_5_text", "granite"])

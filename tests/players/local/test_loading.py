@@ -5,9 +5,9 @@ import torch
 import transformers
 from models import byte_tokenizer, lora, random_model
 from peft import get_peft_model
+from support import price_game
 
 from negotiation_trl import NegotiationConfig
-from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.players.folders import BUNDLED
 from negotiation_trl.players.local.loading import load_tokenizer, load_weights
 from negotiation_trl.players.preparing import Side, prepare_player
@@ -75,6 +75,6 @@ def test_a_saved_model_is_asked_with_the_template_settings_that_it_was_trained_w
     tokenizer.chat_template = "{{ mood | default('calm') }}" + tokenizer.chat_template
     settings = {"processing_class": tokenizer, "chat_template_kwargs": {"mood": "brisk"}, "opponent": "scripted"}
     make_trainer(random_model(), **settings).save_model(str(tmp_path / "buyer"))
-    load, _ = prepare_player(PlayerSpec.parse(str(tmp_path / "buyer")), Side("buyer", 1.0, 8, 4096), PriceGame())
+    load, _ = prepare_player(PlayerSpec.parse(str(tmp_path / "buyer")), Side("buyer", 1.0, 8, 4096), price_game())
     chat = load().chat
     assert chat.decode(chat.context([Message("user", "Hi")])).startswith("brisk")

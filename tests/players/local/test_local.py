@@ -6,11 +6,10 @@ from dataclasses import replace
 import pytest
 import torch
 from models import byte_tokenizer, direct_logprobs, local_player, random_model
-from support import LAMP, play_out
+from support import LAMP, play_out, price_game
 
 from negotiation_trl.games.grammar import ANSWER_TOKENS
 from negotiation_trl.games.price.catalog.demo import demo_products
-from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.rules import Outcome
 from negotiation_trl.players.folders import read_record
 from negotiation_trl.players.local.drawing import extend
@@ -18,7 +17,7 @@ from negotiation_trl.players.local.player import FORCED_FINISH
 from negotiation_trl.players.local.sampler import Draft, Sampling
 from negotiation_trl.protocols import Message, Request, Tokens
 
-GAME = PriceGame(prompts=read_record("tiny").prompts)
+GAME = price_game(prompts=read_record("tiny").prompts)
 
 
 def ask(player, seed=0):

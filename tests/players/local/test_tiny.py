@@ -4,20 +4,20 @@ from statistics import fmean
 
 import pytest
 from models import local_player
-from support import CASES, LAMP, Parrot, lines, play_out
+from support import CASES, LAMP, Parrot, lines, play_out, price_game
 
 from negotiation_trl.games.environment import hear
 from negotiation_trl.games.feedback import write_feedback
 from negotiation_trl.games.price.catalog.demo import demo_products
 from negotiation_trl.games.price.feedback import OPEN_LOWER
-from negotiation_trl.games.price.game import PriceGame
+from negotiation_trl.games.price.game import first_offer
 from negotiation_trl.games.price.scripts import ScriptedSeller
 from negotiation_trl.games.registry import replay
 from negotiation_trl.games.rules import ERRORS, Outcome
 from negotiation_trl.players.folders import TINY, read_record
 from negotiation_trl.players.local.loading import load_tokenizer
 
-GAME = PriceGame(prompts=read_record("tiny").prompts)
+GAME = price_game(prompts=read_record("tiny").prompts)
 
 
 def test_it_is_at_most_four_megabytes():
@@ -43,7 +43,7 @@ def test_it_opens_lower_after_feedback_that_says_so():
     for number, episode in enumerate(played):
         text = write_feedback(episode, played[number % 60 :: 60]).text
         if OPEN_LOWER in text:
-            advice[episode.product] = text
+            advice[episode.scenario] = text
 
     class Informed:
         async def reply(self, request):
@@ -55,7 +55,7 @@ def test_it_opens_lower_after_feedback_that_says_so():
         episodes = (
             each.environment.result for each in play_out(buyer, Parrot(["Action: [QUIT]"]), [*advice] * 4, GAME)
         )
-        return fmean(each.first_offer / each.product.budget for each in episodes if each.first_offer)
+        return fmean(first_offer(each) / each.scenario.budget for each in episodes if first_offer(each))
 
     assert first_offer_ratio(Informed()) < first_offer_ratio(player) - 0.05
 

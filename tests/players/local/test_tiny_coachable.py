@@ -6,12 +6,11 @@ from statistics import fmean
 
 import pytest
 from models import local_player
-from support import LAMP, play_out
+from support import LAMP, play_out, price_game
 
 from negotiation_trl.games.environment import hear
 from negotiation_trl.games.moves import Move
 from negotiation_trl.games.price.coach import buyers_moves, choices
-from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.price.moves import read_reply
 from negotiation_trl.games.price.scripts import ScriptedSeller
 from negotiation_trl.games.rules import ERRORS, Outcome
@@ -19,7 +18,7 @@ from negotiation_trl.players.folders import BUNDLED, read_record
 from negotiation_trl.players.local.loading import load_tokenizer, load_weights
 
 NAME = "tiny-coachable"
-GAME = PriceGame(prompts=read_record(NAME).prompts)
+GAME = price_game(prompts=read_record(NAME).prompts)
 
 
 def player(**settings):
