@@ -1,4 +1,4 @@
-"""Times one step of `tiny` on short episodes and on ten times the turns, and counts the tokens through the model."""
+"""Times one step of `tiny` on short episodes and on ten times the turns, beside the arithmetic that each needs."""
 
 import argparse
 import io
@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from contextlib import redirect_stdout
 from typing import Any
 
+import torch
 from datasets import Dataset
 from torch import Tensor
 from transformers import TrainerCallback
@@ -41,10 +42,16 @@ class Stubborn:
 
 
 class Meter(TrainerCallback):
-    seconds, tokens = 0.0, 0
+    seconds, tokens, operations = 0.0, 0, 0
 
-    def count(self, module: object, arguments: tuple[Tensor, ...]) -> None:
-        self.tokens += arguments[0].numel()
+    def count(self, model: Any, arguments: object, inputs: Mapping[str, Tensor]) -> None:
+        """A token needs two operations for each weight of the layers, and four for each value of each key before it."""
+        config, positions = model.config, inputs["position_ids"]
+        weights = sum(each.numel() for each in model.layers.parameters())
+        width = config.num_hidden_layers * config.num_attention_heads * config.head_dim
+        forward = 2 * weights * positions.numel() + 4 * width * int((positions + 1).sum())
+        self.tokens += positions.numel()
+        self.operations += forward * (3 if torch.is_grad_enabled() else 1)
 
     def on_step_begin(self, *args: object, **kwargs: object) -> None:
         self.seconds = -time.process_time()
@@ -67,7 +74,7 @@ def measure(turns: int, settings: Mapping[str, Any]) -> Meter:
         )
         meter, rows = Meter(), Dataset.from_list([{"turns": turns}] * 2)
         trainer = NegotiationTrainer("tiny", args=args, train_dataset=rows, environment=Stubborn, callbacks=[meter])
-        trainer.model.get_input_embeddings().register_forward_pre_hook(meter.count)
+        trainer.model.base_model.register_forward_pre_hook(meter.count, with_kwargs=True)
         trainer.train()
     return meter
 
@@ -80,12 +87,15 @@ def main() -> None:
     args = parser.parse_args()
 
     measure(2, ARMS["turn"])  # what happens only once is not timed
-    rows, ratios = [["", "CPU seconds", "× time", "tokens", "× tokens"]], {}
+    rows, ratios = [["", "CPU seconds", "× time", "tokens", "× tokens", "× arithmetic"]], {}
     for name in args.arms:
         short, long = (measure(turns, ARMS[name]) for turns in (args.turns, 10 * args.turns))
         ratios[name] = ratio = {"time": long.seconds / short.seconds, "tokens": long.tokens / short.tokens}
+        ratio["arithmetic"] = long.operations / short.operations
         seconds, tokens = f"{short.seconds:.2f} to {long.seconds:.2f}", f"{short.tokens:,} to {long.tokens:,}"
-        rows.append([name, seconds, f"{ratio['time']:.1f}", tokens, f"{ratio['tokens']:.1f}"])
+        rows.append(
+            [name, seconds, f"{ratio['time']:.1f}", tokens, f"{ratio['tokens']:.1f}", f"{ratio['arithmetic']:.1f}"]
+        )
     print(format_table(rows))
     if args.json:
         print(json.dumps(ratios))

@@ -14,6 +14,8 @@ from .layers import has_varlen_attention, is_gpu, masked_attention, model_inputs
 from .nodes import Node, hold_keys_values, spans
 from .recurrent import Levels
 
+QUERY_BLOCK = 384  # with fewer, the calls cost more than they save, as measured on a CPU
+
 
 def tokens_per_pass(device: torch.device) -> int:
     """Bounds the memory of a pass without gradients. A GPU needs more tokens to be busy."""
@@ -164,6 +166,11 @@ class Runs:
         count, end = query.size(2), key.size(2)
         if count == end and (window is None or window >= end):
             return scaled_dot_product_attention(query, key, value, is_causal=True, scale=scale, enable_gqa=True)
+        if count > QUERY_BLOCK:  # a mask saves no work, so each block is given only the keys up to its own end
+            blocks = query.tensor_split(-(-count // QUERY_BLOCK), 2)
+            ends = (end - count + done for done in accumulate(block.size(2) for block in blocks))
+            seen = ((block, key[:, :, :own], value[:, :, :own]) for block, own in zip(blocks, ends, strict=True))
+            return torch.cat([self._attend_at_end(*each, scale, window) for each in seen], 2)
         # From the last query to the first, each row of the mask is the one before, shifted. So one line holds them all.
         line = query.new_full((end + count,), -torch.inf)
         line[max(end - (window or end), 0) : end] = 0

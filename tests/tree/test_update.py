@@ -79,6 +79,7 @@ def check_against_plain_rows(model, lora=False, checkpointing=None, tree=True):
 @pytest.fixture(autouse=True)
 def _small_passes(monkeypatch):
     monkeypatch.setattr("negotiation_trl.training.loss.scoring.tokens_per_pass", lambda device: 30)
+    monkeypatch.setattr("negotiation_trl.tree.branches.QUERY_BLOCK", 20)
 
 
 @pytest.mark.parametrize("model_type", MODEL_TYPES)
