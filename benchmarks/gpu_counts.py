@@ -26,26 +26,28 @@ def main() -> None:
 
     recipe = yaml.safe_load(RECIPE.read_text())
     step = CountedStep(recipe, config_of_9b(args.layers))
-    play, update = step.play(typical_turns(step.episodes)), step.update(GROUP_TURNS)
+    play = step.play(typical_turns(step.episodes))
+    update, base = (step.update(GROUP_TURNS, live) for live in (True, False))  # by the teacher's weights
     usual, at_worst = step.dry_run()
     figures = {
         "launches_per_micro_batch": update["launches"],
+        "launches_per_micro_batch_with_base_teacher": base["launches"],
         "launches_per_prefill": play["prefill"],
         "decoding_steps": play["steps"],
-        "host_syncs": play["syncs"] + recipe["gradient_accumulation_steps"] * update["syncs"],
-        "peak_gb": round(max(play["peak"], update["peak"]) / 1e9, 1),
+        "host_syncs": play["syncs"] + recipe["gradient_accumulation_steps"] * max(update["syncs"], base["syncs"]),
+        "peak_gb": round(max(play["peak"], update["peak"], base["peak"]) / 1e9, 1),
         "host_syncs_per_decoding_step": round(play["syncs"] / play["steps"], 2),
         "launches_in_play": play["launches"],
         "graphs": play.get("graphs", 0),
         "kernels_per_graph": play.get("most_in_a_graph", 0),
-        "update_peak_gb": round(update["peak"] / 1e9, 1),
+        "update_peak_gb": round(max(update["peak"], base["peak"]) / 1e9, 1),
         "offloaded_gb": round(play.get("bytes_to_host", 0) / 1e9, 1),
         "dry_run_gb": round(usual / 1e9, 1),
         "parameters": step.buyer.num_parameters(),
     }
     if args.worst:
         most = max(EPISODES_BY_TURNS)
-        play, update = step.play([most] * step.episodes), step.update([most] * len(GROUP_TURNS))
+        play, update = step.play([most] * step.episodes), step.update([most] * len(GROUP_TURNS), live=False)
         figures |= {
             "worst_peak_gb": round(max(play["peak"], update["peak"]) / 1e9, 1),
             "worst_offloaded_gb": round(play.get("bytes_to_host", 0) / 1e9, 1),

@@ -67,6 +67,7 @@ class CountedStep:
         if recipe["use_liger_kernel"]:  # the trainer copies the seller before this
             _apply_liger_kernel_to_instance(self.buyer, fused_linear_cross_entropy=False)
         add_fused_lm_head(self.buyer, outputs=("log_probs", "entropy"))
+        add_fused_lm_head(self.seller)
         for parameter in (*self.buyer.parameters(), *self.seller.parameters()):
             self.tally.hold(parameter)
             parameter.register_post_accumulate_grad_hook(lambda each: setattr(each, "grad", None))  # as if offloaded
@@ -120,17 +121,17 @@ class CountedStep:
         assert [[len(turn.reply) for turn in each.turns] for each in episodes] == [[length] * n for n in turns]
         return {**tally.counts, "peak": tally.peak}
 
-    def update(self, turns: Sequence[int]) -> dict[str, int]:
-        """The student, the live teacher and the backward pass, on a group with these numbers of turns."""
+    def update(self, turns: Sequence[int], live: bool) -> dict[str, int]:
+        """The student, the teacher and the backward pass, on a group. Unless `live`, the seller's weights teach."""
         model, (students, teachers) = self.buyer.train(), group_of(turns, self.recipe["max_completion_length"])
         if self.recipe["activation_checkpointing"]:
             model.activation_checkpointing_enable({"use_reentrant": False})
         self._begin()
         with self.tally.counting():
-            tree = TokenTree(students, teachers)
+            tree, teaching = (TokenTree(students, teachers), model) if live else (TokenTree(students), self.seller)
             student = score(model, model, students, tree)
-            with torch.no_grad(), Weights(model).in_use():
-                teacher = score(model, model, teachers, tree)
+            with torch.no_grad(), Weights(teaching).in_use():
+                teacher = score(teaching, teaching, teachers, tree if live else TokenTree(teachers))
             del tree
             (student.logprobs * teacher.logprobs).sum().backward()
         return {**self.tally.counts, "peak": self.tally.peak}

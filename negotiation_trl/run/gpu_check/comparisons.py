@@ -282,13 +282,15 @@ def sampling(size: Size) -> Result:
             drafts = asyncio.run(draw(static))
             columns = [(draft.logprobs, *(scores(twin, draft) for twin in twins)) for draft in drafts]
             drawn = torch.tensor([row for each in columns for row in zip(*each, strict=True) if row[0] is not None])
-            verdict.add(*({name: column} for column in drawn.split(1, 1)))
+            fast, plain, exact = ({name: column} for column in drawn.split(1, 1))
+            verdict.add(fast, plain, exact)
 
         allowed, ids = Allowed.of([b"\x00\x05\x81"], VOCABULARY, model.device), [8, 10, 16, 23]
         with narrowed(model, allowed):
             logits = [model(indices([size.ids(50, 0)], model.device)).logits[0]]
         logits += [twin(indices([size.ids(50, 0)], twin.device)).logits[0, :, ids] for twin in twins]
-        verdict.add(*(_on_host({"allowed logits": each.flatten()[None]}) for each in logits))
+        fast, plain, exact = (_on_host({"allowed logits": each.flatten()[None]}) for each in logits)
+        verdict.add(fast, plain, exact)
     return verdict.result()
 
 

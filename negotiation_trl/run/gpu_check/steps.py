@@ -90,7 +90,8 @@ def _train(
 
     tokenizer, on_gpu = load_tokenizer("tiny"), size.device != "cpu"
     config.pad_token_id, config.eos_token_id = tokenizer.pad_token_id, tokenizer.eos_token_id
-    shared = {"num_generations": GROUP, "per_device_train_batch_size": GROUP, "bf16": on_gpu, "use_cpu": not on_gpu}
+    shared: dict[str, Any] = {"num_generations": GROUP, "per_device_train_batch_size": GROUP}
+    shared |= {"bf16": on_gpu, "use_cpu": not on_gpu}
     shared |= {"logging_steps": 1, "save_strategy": "no", "disable_tqdm": True, "lr_scheduler_type": "constant"}
     with TemporaryDirectory() as stored, TemporaryDirectory() as folder:
         size.model(config).save_pretrained(stored)
