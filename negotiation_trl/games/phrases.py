@@ -84,7 +84,8 @@ _WITHDRAWAL = re.compile(
 
 HANDOVER = re.compile(r"\b(?:pick(?:ing)?( it)? ?up|collect|come (?:by|over|round|get)|address|see you|cash)\b")
 QUALIFIES = re.compile(
-    r"\b(?:if|unless|provided|as long as|plus|extra|on top|each|apiece|per|excluding|without|deposit|upfront)\b|\+"
+    r"\b(?:if|unless|provided|as long as|plus|extra|on top|each|apiece|per|excluding|without|deposit|upfront)\b"
+    r"|\bthe rest\b|\+"
 )
 TAKES_BACK = re.compile(
     r"\b(?:kidding|joking|jk|joke|wait|scratch that|never mind|forget|lol|ha(?:ha)+|dreams?|yeah right|you wish"

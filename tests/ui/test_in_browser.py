@@ -268,7 +268,7 @@ def test_several_runs_show_their_difference_and_their_settings_with_seeds_as_one
         expect(comparison.locator("tr", has_text="bargained_ratio")).to_be_visible()
         reward = page.locator("#curves .card").first
         assert ticks(reward, "x") == ["0", "1", "2"]
-        expect(reward.locator(".legendtext")).to_have_text(["slow", "fast", "young", "young, held out"])
+        expect(reward.locator(".legendtext")).to_have_text(["slow", "fast", "young"])
 
 
 def test_a_broken_rule_is_shown_as_what_it_was_and_no_match_has_a_way_out(tmp_path, report):

@@ -69,6 +69,8 @@ def test_a_buyers_offer_is_heard():
     Let's split the difference at 60 | I'm willing to pay $60 | 60 cash, I can collect at 5pm | 60 tops
     I saw one for 55 elsewhere, but I can do 60 | Would you take 60? I saw one for 55 elsewhere. | 60 final
     Do 60 and it's a deal | I can offer 60 if that works for you | Are you open to 60? Let me know. I can offer 60.
+    I've got 60 in cash right now | Is there any way you could do 60? | I can't afford more than $60 | Take 60?
+    I'd rather pay 60 | What would you say to 60? | Any chance of 60? | I’ll pay $60 now via PayPal
     That's too steep for me. How does 60 sound? | Not bad, but I'd pay 60 | Sorry, I can only afford $60
     """
     assert misheard(offers, "[BUY] $60", "buyer") == {}
@@ -150,7 +152,8 @@ def test_all_else_is_no_move():
     can you come down 10? | I can get it for 60 | Is it still $100? | Is 90 the best you can do? | I'll take 40
     Do you want $100 for it? | Are you asking 100? | Is it too big for a desk? | No rush, does it work? | no problem
     I'm not sure yet | Do I pay $20 for shipping? | $20 for the bulbs? | Can you knock $10?
-    Deal, but only for $60 cash
+    Deal, but only for $60 cash | Does it go up to 60? | My friend would pay 60 | Can I give you $20 to hold it?
+    Can I pay $20 now and the rest later? | Is $90 firm? | I live at 60 Elm Street | Can you hold it for 2 days?
     """
     assert misheard(sellers, None) | misheard(buyers, None, "buyer") == {}
 

@@ -116,20 +116,20 @@ _PROPOSES = any_of("""
     split the difference | works? | sounds? | suits? | ok | okay | alright | fine | fair | good | happy | acceptable
     reasonable | possible | doable | enough | yours | deal | sold | best | final | last | lowest | highest | least
     most | max | maximum | min | minimum | bottom line | top | firm | price | budget | limit | for you
-    as (low|high) as
+    as (low|high) as | any chance | what would you say | like it | comfortable | be great
 """)
 _CHANGES = any_of("drop | lower | raise | reduce | increase | bring | knock | bump | move | up | down")
 _AROUND_AN_AMOUNT = any_of(f"""
-    {FILLER} | no(?= #) | sorry | maybe | perhaps | about | around | like | say | only | cash | flat | even | total
+    {FILLER} | no(?= #) | sorry | maybe | perhaps | about | around | like | say | only | (in )?cash | flat | even | total
     tops | obo | ono | instead | though | today | tonight | tomorrow | right now | all in | delivered | shipped
-    for it | it is$
+    for it | it is$ | (via|by|with) (paypal|venmo|card|(bank )?transfer) | (by|on) [a-z]+day
 """)
 _JOINS = any_of(r"""
-    i | we | you | me | us | my | our | it | that | this | here | the | an? | is | are | am | be | would | will | can
-    could | shall | might | does | how | let | to | for | at | with | on(?=\s#|\sit) | of | all | any (chance|way) | think
-    still | really | probably | possibly | actually | happily | gladly | willing | able | prepared | ready | open
-    interested | very | absolute | new(?= (offer|price)) | halfway | in the middle | seems? | something | closer
-    more like | collect
+    i | we | you | me | us | my | our | it | that | this | here | there | the | an? | is | are | am | be | would | will
+    can | could | shall | might | does | how | let | to | for | at | with | on(?=\s#|\sit) | of | all | any way | think
+    still | really | probably | possibly | actually | happily | gladly | rather | prefer | love | willing | able
+    prepared | ready | open | interested | very | absolute | new(?=\soffer|\sprice) | halfway | in the middle | seems?
+    something | closer | more like | collect
 """)
 _KNOWN = re.compile(rf"(?<![^ ])(?:{_PROPOSES}|{_CHANGES}|{_AROUND_AN_AMOUNT}|{_JOINS}|#)(?![^ ])")
 _BARE = re.compile(f"(?:{_AROUND_AN_AMOUNT} )*#(?: {_AROUND_AN_AMOUNT})*")
@@ -145,7 +145,7 @@ _IDIOMS = re.compile(  # which change nothing
     ^if (i|you) (can )?(pay|buy|take|collect)( (it|in|cash|today|tonight|tomorrow|now))+$
 """)
 )
-_GIVE = any_of("go(ing)? | pay(ing)? | take | taking | do | accept | offer | sell it for")
+_GIVE = any_of("go(ing)? | pay(ing)? | take | taking | do | accept | offer | afford | spend | sell it for")
 _WILL_NOT = rf"(?:(?:i|we) (?:\w+ ){{1,2}}not {_GIVE}|not?|nothing)"
 _PAST = {"buyer": "above|over|past|beyond|(?:more|higher) than", "seller": "below|under|(?:less|lower) than"}
 _UP_TO = {
@@ -158,6 +158,8 @@ _ABOUT_ANOTHER_PRICE = re.compile(
     \b(best|lowest|highest|least|most|all)( \w+)? you\b | ^(is|are) (it|that|this|the price)( \w+)? #
     \bis # the\b | \b(i|we) (can |could )?(get|got) (it|#) for\b(?<!can i get it for)(?<!could i get it for)
     ^(i|we) (can|could) buy\b | ^(do|would|will) (i|we) (pay|have|need|get)\b
+    ^(does|will|can|could|would) (it|this|that) (?!be|work|help) | \b(friend|mate|man) (would|will|can|could|is)\b
+    # to (?!me\b|you\b|us\b)
     ^(?!.*\bto (\w+ )?#).*\b{_CHANGES}\b | \bhow (can|could|would|will|do) (i|we|you)\b
 """)
 )
@@ -166,7 +168,7 @@ _OF_MONEY = re.compile(
 )
 _COUNTS: Mapping[Role, re.Pattern[str]] = {
     "buyer": re.compile(
-        r"^(?!.*\byou\b).*\b(?:take|get|buy|need|want|would like|(?:i|we|to) have) #|\byou (?:have|got|sell)(?: me)? #"
+        r"^(?!.*\byou\b|take #$).*\b(?:take|get|buy|need|want|would like|(?:i|we|to) have) #|\byou (?:have|got|sell)(?: me)? #"
     ),
     "seller": re.compile(r"\b(?:have|got|sell|sell you|give you) #|\byou (?:take|buy|get) #"),
 }
@@ -250,7 +252,7 @@ def _is_qualified(offers: Sequence[_Offer], clauses: Sequence[Clause], view: Vie
         if at > last.at and TAKES_BACK.search(text):
             return True
         if last.is_bare and at == last.at - 1:  # it may complete what went before
-            asks = clause.asks and text != "#" and "available" not in text
+            asks = (clause.asks or text.startswith(("what", "how"))) and text != "#" and "available" not in text
             if (
                 asks
                 or _OF_COSTS.search(text)
