@@ -133,7 +133,7 @@ class Negotiator:
 
     def _begin(self, spec: Spec | Player, game: GameSetup, player: Player, scenario: Scenario, seed: int) -> Self:
         self._spec, self._busy = spec, Lock()
-        self._house = House(game, player, _Talks(game.game, scenario, persona=game.persona), seed)
+        self._house = House(game, player, _Talks(game.game, scenario, persona=game.persona), int(seed))
         return self
 
     def another(self, product: Mapping[str, Any], limit: float | None = None, *, seed: int | None = None) -> Self:
@@ -152,9 +152,8 @@ class Negotiator:
         """All that `restore` needs, as plain JSON values. It holds the limit, so keep it from the other side."""
         house, episode = self._house, self._talks
         turns = [{"text": each.text} | ({"written": each.written} if each.written else {}) for each in episode.turns]
-        rules = {"game": house.game.name, "reader": episode.rules.reader} | changed_settings(episode.game)
         played = {"turns": turns, "withdrawals": list(episode.withdrawals), "seed": house.seed, "draws": house.draws}
-        return STATE.stamped({"rules": rules, "scenario": episode.case.to_row(), **played})
+        return STATE.stamped({"rules": _rules_of(house.game), "scenario": episode.case.to_row(), **played})
 
     @classmethod
     def restore(cls, model: "Spec | Player | Negotiator", state: Mapping[str, Any] | str) -> Self:
@@ -177,7 +176,7 @@ class Negotiator:
             if not is_whole:
                 raise InputError("it is not as `state()` gave it, or its game has changed. Begin anew with `another`.")
         spec = model._spec if isinstance(model, Negotiator) else model
-        if isinstance(model, Negotiator) and model._house.game.game == setup.game:
+        if isinstance(model, Negotiator) and _rules_of(model._house.game) == _rules_of(setup):
             game, player = model._house.game, model._house.player
         else:
             game, player = seat(spec, setup)
@@ -236,6 +235,10 @@ class Negotiator:
             heard = replace(heard, talk=f"I withdraw my offer. {heard.talk}")
         await self._house.answer(heard)
         return _moved(self._talks, heard)
+
+
+def _rules_of(game: GameSetup) -> Record:
+    return {"game": game.name, "reader": game.rules.reader} | changed_settings(game.game)
 
 
 def _scenario(game: GameSetup, product: Mapping[str, Any], limit: float | None) -> Scenario:

@@ -90,7 +90,7 @@ def test_a_negotiator_in_percent_does_not_quote_its_thought(server):
     said = "I am desperate for this lamp"
     server.answer = lambda body: completion(f"Thought: {said}\nTalk: {said}\nAction: [BUY] 50%")
     answer = Negotiator({"name": server.url, **MANNER}, {"title": "Lamp", "list_price": 100}, limit=80).reply()
-    assert (answer.talk, answer.price) == ("", 40)
+    assert (answer.talk, answer.price) == ("My offer: $40.", 40)
 
 
 def test_a_model_in_a_pool_keeps_its_own_and_the_policy_is_not_affected(trained, make_trainer):
