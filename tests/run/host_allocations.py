@@ -47,9 +47,6 @@ class Measure(TrainerCallback):
     def on_step_end(self, *args, **kwargs):
         found["held"] = self.held()
 
-    def on_save(self, *args, **kwargs):
-        found["held_after_saving"] = self.held()
-
 
 def measured(trainer):
     from deepspeed.accelerator import get_accelerator

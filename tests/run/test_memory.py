@@ -4,6 +4,7 @@ import json
 from dataclasses import fields
 from types import SimpleNamespace
 
+import psutil
 import pytest
 import torch
 import transformers
@@ -88,6 +89,21 @@ def test_a_cgroups_limit_counts_as_the_machines_memory(tmp_path, monkeypatch, li
     assert offload.host_memory(tmp_path) == limit
 
 
+def test_a_released_gradient_takes_no_memory_until_the_next_step_and_its_views_stay_valid():
+    layer = torch.nn.Linear(5000, 5000, bias=False)  # 100 MB
+    layer.weight.grad = torch.ones_like(layer.weight)
+    zero = HfDeepSpeedConfig({"zero_optimization": {"stage": 2, "offload_optimizer": {"device": "cpu"}}})
+    args = NegotiationConfig()
+    args.deepspeed_plugin = SimpleNamespace(zero_stage=2, hf_ds_config=zero, deepspeed_config=zero.config)
+    room, view = offload.HostRoom(resolve(args), layer), layer.weight.grad[7]
+    optimizer, before = SimpleNamespace(param_groups=[{"params": [layer.weight]}]), psutil.Process().memory_info().rss
+    room.release_gradient(optimizer)
+    assert before - psutil.Process().memory_info().rss > 80e6
+    room.on_step_begin()
+    view += 2
+    assert layer.weight.grad.sum() == 2 * 5000
+
+
 @pytest.mark.slow
 @shares_launches
 @pytest.mark.parametrize(
@@ -100,7 +116,7 @@ def test_a_cgroups_limit_counts_as_the_machines_memory(tmp_path, monkeypatch, li
 )
 def test_the_host_estimate_is_what_deepspeed_allocates(tmp_path, config, bf16, pinned):
     flags = "--max_steps 1 --num_generations 2 --per_device_train_batch_size 1 --gradient_accumulation_steps 2"
-    flags += f" --max_turns 1 --max_completion_length 2 --save_strategy steps --save_steps 1 --bf16 {bf16}"
+    flags += f" --max_turns 1 --max_completion_length 2 --bf16 {bf16}"
     flags += " --validation_size 1 --num_generations_eval 1 --per_device_eval_batch_size 1"
     script = ["tests/run/host_allocations.py", 1e12 if pinned else 1, *ON_TINY, "--output_dir", tmp_path / "run"]
     result = shared_launch(config, 2).run(*script, *flags.split())
@@ -108,5 +124,3 @@ def test_the_host_estimate_is_what_deepspeed_allocates(tmp_path, config, bf16, p
     found = json.loads((tmp_path / "run.json").read_text())
     assert bool(found["pinned"]) == pinned
     assert found["held"] == pytest.approx(found["estimated"], rel=0.03)
-    released = 0 if "zero3" in config else 4 * found["trained"] / 2
-    assert found["held"] - found["held_after_saving"] == pytest.approx(released, abs=found["held"] / 100)

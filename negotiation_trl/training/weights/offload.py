@@ -98,7 +98,7 @@ class HostRoom(TrainerCallback):
         sizes = [getattr(each, "ds_numel", each.numel()) for each in model.parameters() if each.requires_grad]
         offload = Offload(plan, sum(sizes), max(sizes, default=0), 2 if plan.bf16 or plan.fp16 else 4)
         self._lends = offload.is_on and not plan.is_sharded
-        self._released: list[Tensor] = []
+        self._released: set[Tensor] = set()
         if offload.is_on:
             zero = plan.deepspeed_plugin.deepspeed_config["zero_optimization"]
             zero["offload_optimizer"]["pin_memory"] = offload.pins
@@ -109,17 +109,17 @@ class HostRoom(TrainerCallback):
             )
 
     def release_gradient(self, optimizer: Optimizer | None) -> None:
-        """Until the next backward pass, which overwrites it. DeepSpeed keeps views of it, so its storage must stay."""
+        """Until the next backward pass. DeepSpeed keeps views of it, so it stays, on pages that are not yet in use."""
         for group in getattr(optimizer, "param_groups", []) if self._lends else []:
             for gradient in (each.grad for each in group["params"] if each.grad is not None):
-                if gradient.untyped_storage().nbytes() and not gradient.is_pinned():
-                    gradient.untyped_storage().resize_(0)
-                    self._released.append(gradient)
+                if not gradient.is_pinned():
+                    size = (storage := gradient.untyped_storage()).nbytes()
+                    storage.resize_(0)
+                    storage.resize_(size)
+                    self._released.add(gradient)
 
     def on_step_begin(self, *args: object, **kwargs: object) -> None:
         while self._released:
-            gradient = self._released.pop()
-            gradient.untyped_storage().resize_(gradient.nbytes)
-            gradient.zero_()
+            self._released.pop().zero_()
 
     on_substep_end = on_step_begin  # a callback may have saved the model in the middle of a step

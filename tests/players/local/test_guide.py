@@ -8,15 +8,15 @@ from support import LAMP, play_out
 from negotiation_trl import load_catalog
 from negotiation_trl.games.registry import make_game
 from negotiation_trl.games.replies import reply_parts
-from negotiation_trl.games.rules import ERRORS, OTHER, Rules
+from negotiation_trl.games.rules import ERRORS, OTHER
 from negotiation_trl.players.local.guide import allowed_ids, vocabulary_of
 from negotiation_trl.players.local.loading import load_tokenizer, load_weights
 from negotiation_trl.players.manner import Manner
 
 
 def play(player, game="price", role="buyer", offers_in="money", count=12, **rules):
-    game = make_game(game, rules=Rules(max_turns=3, role=role, **rules))
-    game = make_game(game.name, rules=game.rules, prompts=game.prompts.changed("brief"))
+    game = make_game(game, settings := {"max_turns": 3, "role": role, **rules})
+    game = make_game(game.name, settings, prompts=game.prompts.changed("brief"))
     scenarios = [game.scenario(row) for row in load_catalog("demo", game=game.name)["train"].select(range(count))]
     seated = Manner(True, offers_in).seat(player, game, role)
     return play_out(seated, game.script("scripted", OTHER[role]), scenarios, game)
