@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from ..protocols import Pattern
 
@@ -17,6 +18,7 @@ _LINE = (
 _CLOSING_TAG = r"/(?s:.*)([<\[]|\xE2\x97\x81)[| ]?\/ ?(?i:think)(?s:.*)/"
 
 
+@lru_cache(maxsize=4096)
 def literal(text: str) -> Pattern:
     return Pattern(re.sub(r"[\\.+*?()|\[\]{}^$/]", r"\\\g<0>", text).replace("\n", r"\n"), len(text.encode()))
 
@@ -32,6 +34,7 @@ def joined(*parts: Pattern | str) -> Pattern:
     return Pattern("".join(each.regex for each in patterns), sum(each.longest for each in patterns))
 
 
+@lru_cache(maxsize=4096)
 def whole_numbers(low: int, high: int) -> Pattern:
     lengths = range(len(str(low)), len(str(high)) + 1)
     bounds = [(max(low, 10 ** (length - 1) if length > 1 else 0), min(high, 10**length - 1)) for length in lengths]
