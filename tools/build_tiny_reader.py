@@ -31,7 +31,7 @@ from negotiation_trl.players.folders import ModelRecord, write_record
 from negotiation_trl.players.manner import LAST_TURN, Manner
 
 BATCH, MOST_TURNS, MOST_PERCENT = 48, 12, 999
-MANNER = Manner(legal_moves=True, offers_in="percent", announce_last_turn=True)
+MANNER = Manner(legal_moves=True, stands_by_offers=True, offers_in="percent", announce_last_turn=True)
 PROMPTS = PricePrompts(
     "", "You buy. List: {list_price}. Turns: {max_turns}.", "", "You sell. List: {list_price}. Turns: {max_turns}."
 )

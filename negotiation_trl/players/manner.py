@@ -1,10 +1,11 @@
-"""`legal_moves`, `offers_in` and `announce_last_turn`: settings that belong to a model wherever it plays."""
+"""`legal_moves` and the other settings that belong to a model wherever it plays."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ..errors import InputError, check_choice
+from ..games.price.game import PriceGame
 from ..games.rules import Role
 from ..games.setup import GameSetup
 from ..games.state import legal_pattern
@@ -13,7 +14,8 @@ from ..protocols import Message, Pattern, Player, Reply, Request
 from ..storage.formats import Record
 
 UNITS = ["money", "percent"]
-SETTINGS = ["legal_moves", "offers_in", "announce_last_turn"]  # of a run and of a player spec, None unless given
+# Of a run and of a player spec, None unless given.
+SETTINGS = ["legal_moves", "stands_by_offers", "offers_in", "announce_last_turn"]
 LAST_TURN = "Last turn."
 
 
@@ -22,10 +24,11 @@ class Manner:
     legal_moves: bool = False
     offers_in: str = "money"
     announce_last_turn: bool = False
+    stands_by_offers: bool = False  # under `legal_moves`, it cannot go back on an offer
     regex: str | None = None  # that every reply matches
 
     def __post_init__(self) -> None:
-        for name in ("legal_moves", "announce_last_turn"):
+        for name in ("legal_moves", "stands_by_offers", "announce_last_turn"):
             if not isinstance(value := getattr(self, name), bool):
                 raise InputError(f"`{name}` is {value!r}; it must be true or false.")
         check_choice("offers_in", self.offers_in, UNITS)
@@ -36,9 +39,14 @@ class Manner:
     def of(cls, stored: Record) -> "Manner":
         return cls(**{name: stored[name] for name in asdict(cls()) if stored.get(name) is not None})
 
-    def unless(self, given: object) -> "Manner":
+    def unless(self, settings: object) -> "Manner":
         """With those of the `SETTINGS` that a config or a spec has set."""
-        return replace(self, **{name: value for name in SETTINGS if (value := getattr(given, name)) is not None})
+        given = {name: value for name in SETTINGS if (value := getattr(settings, name)) is not None}
+        if given.get("stands_by_offers") and given.get("legal_moves") is False:
+            raise InputError("`stands_by_offers` narrows `legal_moves`, which is off. Change one of them.")
+        if given.get("stands_by_offers") is True:
+            given["legal_moves"] = True
+        return replace(self, **given | ({"stands_by_offers": False} if given.get("legal_moves") is False else {}))
 
     @property
     def changed(self) -> Record:
@@ -56,10 +64,13 @@ class Manner:
     def check(self, game: GameSetup, role: Role) -> None:
         if self.legal_moves:
             game.need_legal("`legal_moves`")
+        if self.stands_by_offers and not isinstance(game.game, PriceGame):
+            raise InputError("`stands_by_offers` is for the price game. Turn it off.")
         if self.offers_in == "percent":
             game.words.in_percent(None)
 
     def legal(self, game: GameSetup, role: Role, view: Any) -> Pattern:
+        view = view.without_going_back() if self.stands_by_offers else view
         return legal_pattern(view) if self.offers_in == "money" else game.words.in_percent(view).legal()
 
     def as_read(self, messages: Sequence[Message], game: GameSetup, role: Role, view: Any) -> list[Message]:

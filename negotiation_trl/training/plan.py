@@ -86,6 +86,7 @@ class RunPlan:
     # Where these are None, the model's own record decides.
     prompts: dict | str | None
     legal_moves: bool | None
+    stands_by_offers: bool | None
     offers_in: str | None
     announce_last_turn: bool | None
 

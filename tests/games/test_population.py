@@ -1,6 +1,7 @@
 """The population of opponents, and the situations in which it is met."""
 
 import random
+import re
 from collections import Counter
 from statistics import correlation
 
@@ -14,6 +15,7 @@ from negotiation_trl.games.population import FAMILIES, HELD_OUT, TRAINED_ON, Fam
 from negotiation_trl.games.registry import make_game, replay
 from negotiation_trl.games.rules import ERRORS
 from negotiation_trl.games.splits import Reading
+from negotiation_trl.players.manner import Manner
 from negotiation_trl.players.pool import parse_pool
 from negotiation_trl.shipped import RECIPES
 from negotiation_trl.storage.reading import read_yaml_mapping
@@ -119,3 +121,23 @@ def test_the_search_finds_the_best_family_and_climbs_within_it():
     for seed in range(150):
         search.note(member := search.propose(seed), [takes(member)] * 8)
     assert takes(search.leaders()[0]) > 0.48  # of at most 0.5
+
+
+@pytest.mark.parametrize("offers_in", ["money", "percent"])
+@pytest.mark.parametrize("role", ["buyer", "seller"])
+def test_a_model_that_stands_by_its_offers_can_repeat_or_improve_one_and_never_go_back(role, offers_in):
+    game, manner, rng = price_game(role=role, first_mover=role), Manner(True, offers_in, False, True), random.Random(0)
+    tag, away = ("BUY", -1) if role == "buyer" else ("SELL", 1)
+    for product in game.catalog.read("demo", Reading())[:25]:
+        episode = game.begin(product)
+        in_money = game.words.in_percent(episode.view()).in_money
+        episode.submit(in_money(f"Action: [{tag}] {100 + away * rng.randrange(70)}%"))
+        episode.submit("Action: [REJECT]")
+        view, open_prices = episode.view(), set()
+        for percent in range(1, 200):
+            price = episode.read(in_money(f"Action: [{tag}] {percent}%")).action.terms
+            written = f"[{tag}] {percent}%" if offers_in == "percent" else f"[{tag}] ${price / 100:.2f}"
+            if re.fullmatch(manner.legal(game, role, view).regex, written):
+                open_prices.add(price)
+        assert max(away * (price - view.own_offer) for price in open_prices) == 0
+        assert min(away * (price - view.limit) for price in open_prices) >= 0

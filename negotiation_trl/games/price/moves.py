@@ -42,11 +42,13 @@ class View(state.View):
         list_price: The product's list price.
         limit: This side's own secret: the budget or the cost.
         currency: The game's currency, in which a price must be written.
+        is_bound: Whether it may not go back on its last offer.
     """
 
     list_price: int
     limit: int
     currency: str = "$"
+    is_bound: bool = False
 
     @property
     def other_first_offer(self) -> int | None:
@@ -61,6 +63,15 @@ class View(state.View):
     def utility(self, terms: Any) -> float:
         return (terms - self.limit) / self._span
 
+    def without_going_back(self) -> "View":
+        """With no offer open that is worse for the other side than its last one."""
+        if self.own_offer is None:
+            return self
+        form = _offers_between(
+            self.role, min(self.own_offer, self.limit), max(self.own_offer, self.limit), self.currency
+        )
+        return replace(self, forms=(form,), is_bound=True)
+
     def by_list_price(self, share: float) -> float:
         return self.utility(share * self.list_price)
 
@@ -71,6 +82,10 @@ class View(state.View):
 
 def legal_offers(role: Role, list_price: int, limit: int, currency: str) -> Form:
     low, high = (1, limit) if role == "buyer" else (limit, highest_ask(max(list_price, limit)))
+    return _offers_between(role, low, high, currency)
+
+
+def _offers_between(role: Role, low: int, high: int, currency: str) -> Form:
     return Form(f"[{OFFER[role].value}] {before_amount(currency)}{{price}}", price=Amounts(low, high))
 
 

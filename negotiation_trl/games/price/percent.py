@@ -50,9 +50,19 @@ class Percent:
     def legal(self) -> Pattern:
         usual = max(self.shown(self.view.list_price), 100)
         low, high = (1, 100) if self.role == "buyer" else (100, highest_ask(usual))
+        if self.view.is_bound:
+            low, high = sorted([100, self._furthest_within(self.view.own_offer)])
         accepts = [f"[DEAL] {self.shown(self.view.other_offer)}%"] if self.view.accept else []
         offers = Form(f"[{OFFER[self.role].value}] {{percent}}%", percent=range(low, high + 1))
         return pattern_of([offers], [*accepts, REJECT, QUIT])
+
+    def _furthest_within(self, price: int) -> int:
+        """The percentage furthest from 100 whose round price is still between this one and the limit."""
+        away = -1 if self.role == "buyer" else 1
+        percent = max(self.shown(price) + away * (2 + self.shown(self.view.list_price) // 50), 1)
+        while percent != 100 and away * (self._price(Fraction(percent)) - price) > 0:
+            percent -= away
+        return percent
 
     def in_money(self, written: str) -> str:
         """The talk and the action of a reply. Empty if it has no action, or names a price in money."""
