@@ -120,8 +120,8 @@ _PROPOSES = any_of("""
 """)
 _CHANGES = any_of("drop | lower | raise | reduce | increase | bring | knock | bump | move | up | down")
 _AROUND_AN_AMOUNT = any_of(f"""
-    {FILLER} | no(?= #) | sorry | maybe | perhaps | about | around | like | say | only | (in )?cash | flat | even | total
-    tops | obo | ono | instead | though | today | tonight | tomorrow | right now | all in | delivered | shipped
+    {FILLER} | no(?= #) | sorry | maybe | perhaps | about | around | like | say | only | (in )?cash | flat | even
+    total | tops | obo | ono | instead | though | today | tonight | tomorrow | right now | all in | delivered | shipped
     for it | it is$ | (via|by|with) (paypal|venmo|card|(bank )?transfer) | (by|on) [a-z]+day
 """)
 _JOINS = any_of(r"""
@@ -168,7 +168,8 @@ _OF_MONEY = re.compile(
 )
 _COUNTS: Mapping[Role, re.Pattern[str]] = {
     "buyer": re.compile(
-        r"^(?!.*\byou\b|take #$).*\b(?:take|get|buy|need|want|would like|(?:i|we|to) have) #|\byou (?:have|got|sell)(?: me)? #"
+        r"^(?!.*\byou\b|take #$).*\b(?:take|get|buy|need|want|would like|(?:i|we|to) have) #"
+        r"|\byou (?:have|got|sell)(?: me)? #"
     ),
     "seller": re.compile(r"\b(?:have|got|sell|sell you|give you) #|\byou (?:take|buy|get) #"),
 }

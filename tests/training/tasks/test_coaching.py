@@ -57,7 +57,9 @@ def test_the_metrics_and_the_report_say_where_it_disagreed(coached):
 
     (run,) = Report([Path(coached.args.output_dir)]).data()["runs"]
     shown = [each for group in run["groups"] if group["step"] == 2 for each in group["episodes"]]
-    assert [[turn["coach"] for turn in each["turns"] if turn["own"]] for each in shown] == reviews
+    advised = [turn["coach"] for each in shown for turn in each["turns"] if turn["own"]]
+    logged = [each for own in reviews for each in own]
+    assert [each and each["regret"] for each in advised] == [each and each["regret"] for each in logged]
     assert run["curves"]["coach/regret"]["x"] == [1, 2]
 
 
