@@ -5,11 +5,11 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from learning_report import BASELINES
-
 from negotiation_trl import evaluate
 from negotiation_trl.games.prompts import PERSONAS
 from negotiation_trl.terminal import exit_on_input_error, markdown_table
+
+BASELINES = ["scripted:naive", "scripted", "scripted:tuned", "scripted:oracle"]
 
 
 def main() -> None:

@@ -41,28 +41,3 @@ def test_the_quick_benchmark_counts_the_tokens_of_its_workload_and_none_is_compu
     assert figures["tokens_vs_plain"] == pytest.approx(0.22, abs=0.005)
     assert figures["token_overhead"] == 1
     assert {"speedup_vs_plain", "speedup_vs_trl"} <= figures.keys()
-
-
-@pytest.mark.release
-def test_the_learning_study_tunes_on_validation_tests_once_and_carries_on(tmp_path):
-    rows = [f"Lamp,{100 + 10 * number},{40 + number}" for number in range(24)]
-    (tmp_path / "lamps.csv").write_text("\n".join(["title,list_price,cost", *rows]))
-    study = [
-        "python",
-        "benchmarks/learning.py",
-        "--output-dir",
-        tmp_path / "study",
-        "--catalog",
-        tmp_path / "lamps.csv",
-    ]
-    study += ["--arms", "topk", "--seeds", 1, "--steps", 2, "--validation_size", 2, "--gradient_accumulation_steps", 1]
-    study += ["--warm_start_steps", 2]
-    tuned = run_command(*study, "--tune-only")
-    assert tuned.stdout.count("| topk |") == 3, tuned.stderr[-4000:]
-    assert not (tmp_path / "study" / "test").exists()
-    finished = run_command(*study)
-    assert finished.returncode == 0, finished.stderr[-4000:]
-    assert "tune/" not in finished.stdout
-    reward = json.loads((tmp_path / "study/test/topk-1/neutral/eval.json").read_text())["metrics"]["reward"]["mean"]
-    assert f"| topk | {reward:.3f} [" in (tmp_path / "study" / "results.md").read_text()
-    assert "teacher/gap" in (tmp_path / "study" / "curves.svg").read_text()

@@ -15,11 +15,15 @@ from build_tiny import BATCH, SPECIAL, for_chat, llama_config, pretrain
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
 
-from negotiation_trl.games.lessons import Lesson
+from negotiation_trl.games.lessons import Lesson, heeding, play_scripts, up_to_a_turn
+from negotiation_trl.games.moves import Statement
+from negotiation_trl.games.multi_issue.agenda import Agenda
 from negotiation_trl.games.multi_issue.game import IssuePrompts, MultiIssueGame
-from negotiation_trl.games.multi_issue.lessons import hint_lesson
+from negotiation_trl.games.multi_issue.scripts import TRADERS, Mediocre
 from negotiation_trl.games.registry import make_game
 from negotiation_trl.games.rules import OTHER
+from negotiation_trl.games.scripts import LINES
+from negotiation_trl.games.setup import GameSetup
 from negotiation_trl.games.splits import Reading
 from negotiation_trl.players.folders import ModelRecord, write_record
 from negotiation_trl.players.local.chat import ChatFormat
@@ -27,6 +31,15 @@ from negotiation_trl.players.local.chat import ChatFormat
 PROMPTS = IssuePrompts.load("brief")
 GAME = make_game(MultiIssueGame.name, prompts=PROMPTS)
 VOCABULARY = 720
+
+
+def hint_lesson(game: GameSetup, agenda: Agenda, rng: random.Random) -> Lesson:
+    """A reply that does what the advice says. The advice is drawn by chance, so it teaches no strategy."""
+    (episode,) = play_scripts(game, [agenda], Mediocre(), TRADERS["neutral"], rng.getrandbits(64))
+    view = (so_far := up_to_a_turn(episode, rng)).view()
+    deal = tuple(rng.randrange(len(each)) for each in view.interests.worth)
+    action = view.accept if view.accept and rng.random() < 0.25 else view.propose(deal)
+    return heeding(so_far, game, game.game.advice(so_far, action), Statement(LINES[action.move], action))
 
 
 def curriculum(rng: random.Random) -> Iterator[Lesson]:

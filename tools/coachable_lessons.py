@@ -11,7 +11,6 @@ from negotiation_trl.games.environment import hear
 from negotiation_trl.games.moves import Move, Statement
 from negotiation_trl.games.price import feedback
 from negotiation_trl.games.price.catalog.product import Product
-from negotiation_trl.games.price.coach import PERCENTS, Choice, choices
 from negotiation_trl.games.price.money import format_price
 from negotiation_trl.games.price.moves import Action, View
 from negotiation_trl.games.price.scripts import LINES, TEMPERAMENTS, ScriptedSeller, tidy_price
@@ -22,6 +21,30 @@ from negotiation_trl.protocols import Message, Request
 
 ACCEPTS = 0.25  # how often the buyer takes an ask that it can afford, whatever the turn
 MOST_TURNS, ASKS = 10, range(20, 155, 5)  # what it can say of its situation; an ask is in percent of the budget
+PERCENTS = range(30, 100, 5)  # of the budget
+
+
+@dataclass(frozen=True)
+class Choice:
+    """An offer of so many percent of the budget; with None, accepting the ask."""
+
+    percent: int | None
+
+    def action(self, view: View) -> Action:
+        if self.percent is None:
+            return Action(Move.DEAL, view.other_offer or 0, view.currency)
+        return Action(Move.BUY, max(1, tidy_price(view.limit * self.percent // 100)), view.currency)
+
+    def hint(self, view: View) -> str:
+        move = "accept the ask" if self.percent is None else f"offer {self.percent}% of your budget"
+        return f"A better move here is to {move}: {self.action(view)}"
+
+
+def choices(view: View) -> list[Choice]:
+    """Each offer below the ask, and accepting if the budget allows it. There is always one."""
+    ask = view.other_offer
+    offers = [Choice(percent) for percent in PERCENTS if ask is None or view.limit * percent < ask * 100]
+    return [*offers, Choice(None)] if ask and ask <= view.limit else offers
 
 
 @dataclass

@@ -72,7 +72,7 @@ class GameMatch(Match):
                 return lambda: player_for, described | found
             load, found = prepare_player(spec, side, game)
             if str(spec.name).startswith(COACH):  # its folder may come to hold another
-                found = {"values": saved_coach(str(spec.name).removeprefix(COACH), dict)}
+                found = {"values": saved_coach(str(spec.name).removeprefix(COACH))}
         return lambda: _everywhere(load()), described | found
 
     def load(self) -> dict[Role, "RemotePlayer"]:

@@ -21,7 +21,7 @@ class GameEnvironment:
         opponent = opponent.member(seed) if isinstance(opponent, Families) else opponent
         self.result.opponent_spec = str(opponent) if isinstance(opponent, Member) else None
         self.waits = getattr(opponent, "waits", False)
-        self._opponent = Conversation(opponent, seed, game.opening(OTHER[game.rules.role], scenario))
+        self.opponent = Conversation(opponent, seed, game.opening(OTHER[game.rules.role], scenario))
 
     async def reset(self) -> Step:
         role = self.game.rules.role
@@ -34,7 +34,7 @@ class GameEnvironment:
         statement = self.result.submit(reply.text, reply.truncated, reply.written)
         if not statement or self.result.ending:
             return self._next([])
-        hear(self._opponent.messages, statement)
+        hear(self.opponent.messages, statement)
         statement = await self._answer()
         return self._next([Message("user", str(statement))] if statement else [])
 
@@ -47,9 +47,9 @@ class GameEnvironment:
     async def _answer(self) -> Statement | None:
         """Ask the opponent until a reply is valid or the referee gives up."""
         while self.result.ending is None:
-            reply = await self._opponent.ask(self.result.view())
+            reply = await self.opponent.ask(self.result.view())
             if statement := self.result.submit(reply.text, reply.truncated, reply.written):
-                self._opponent.keep(reply)
+                self.opponent.keep(reply)
                 return statement
         return None
 

@@ -18,7 +18,6 @@ from .state import State, View
 from .words import Words
 
 if TYPE_CHECKING:
-    from .coach import Coach
     from .setup import GameSetup
 
 DEFINED: dict[str, type["Game"]] = {}  # by name
@@ -193,6 +192,11 @@ class Game(ABC):
         """
         return lessons_of_chance(setup, scenarios, seed, deadline)
 
-    def coach(self) -> "Coach | None":
-        """Return a new coach for the scored side, for `feedback: coach`."""
-        return None
+    def advice(self, state: State, action: Action) -> str:
+        """Return the words in which the teacher hears of a better move, from the coach or from a fork.
+
+        Args:
+            state: The negotiation before that move.
+            action: The better move, by `state.to_move`.
+        """
+        return f"A better move here is {action}"

@@ -9,7 +9,7 @@ from ..errors import InputError
 from ..protocols import Feedback, Message, Player, Reply, Request, derive_seed
 from ..storage.formats import Record
 from .checks import opening_of, try_out
-from .coach import COACH, Coach
+from .coach import COACH, saved_player
 from .feedback import write_feedback
 from .game import Game
 from .lessons import Lesson
@@ -127,9 +127,6 @@ class GameSetup:
     def feedback(self, episode: State, group: Sequence[State], max_chars: int | None = None) -> Feedback:
         return write_feedback(episode, group, self.oracle_feedback, max_chars)
 
-    def coach(self) -> Coach | None:
-        return None if self.own_reward else self.game.coach()
-
     # Scripted players
 
     def find_script(self, name: str, role: Role, persona: str = "neutral") -> Player | Privileged:
@@ -144,9 +141,8 @@ class GameSetup:
             if not (own := self.game.scripts(role)):
                 self.need_legal(name, ", or name a model or a player of your own")
             return find_script(name, role, persona, own, self.has_legal)
-        if not (coach := self.under(role=role).game.coach()):
-            raise InputError(f"{name} is no {role}, since {self.name} has no coach for one.")
-        return coach.saved(name.removeprefix(COACH))
+        self.need_legal(name)
+        return saved_player(name.removeprefix(COACH), self.name, role)
 
     def script(self, name: str, role: Role, persona: str = "neutral") -> Player:
         if isinstance(script := self.find_script(name, role, persona), Privileged):

@@ -44,10 +44,33 @@ class Batcher(Generic[J]):
         self._advance([job for job in self._jobs if job.is_open])
 
 
+def current_episode() -> Task | None:
+    task = asyncio.current_task()
+    return task if task in _schedulers else None
+
+
 def at_episode_end(action: Callable[[], object]) -> None:
     """Outside an episode, this does nothing."""
-    if (task := asyncio.current_task()) and task in _schedulers:
+    if task := current_episode():
         task.add_done_callback(lambda _: action())
+
+
+class Cue:
+    """What one episode gives, and others wait for without holding up a batch."""
+
+    def __init__(self) -> None:
+        self._given, self._waiting = asyncio.Event(), list[Task]()
+
+    async def wait(self) -> None:
+        if not self._given.is_set() and (task := current_episode()):
+            self._waiting.append(task)
+            _schedulers[task].halt(task)
+            await self._given.wait()
+
+    def give(self) -> None:
+        for task in filter(_schedulers.__contains__, self._waiting):
+            _schedulers[task].rouse(task)
+        self._given.set()
 
 
 @dataclass
@@ -65,6 +88,7 @@ class Scheduler:
         """`slow` says for each episode's task whether it may wait for something outside this thread."""
         self._slow, self._idle = slow, idle
         self._moving = set(slow)  # neither over nor waiting for a model
+        self._woken = set(slow)  # since the last batch
         self._waiting: dict[Task, tuple[Batcher[Any], Job, asyncio.Future[None]]] = {}
         self._news: dict[Batcher[Any], _News] = {}
         self._batches = 0
@@ -76,9 +100,9 @@ class Scheduler:
         for task in self._slow:
             _schedulers[task] = self
             task.add_done_callback(self._end)
-        woken, patience = set(self._slow), LEAST_PATIENCE
+        patience = LEAST_PATIENCE
         while True:
-            await self._settle(woken, LEAST_PATIENCE if self._has_paused_jobs() else patience)
+            await self._settle(self._woken, LEAST_PATIENCE if self._has_paused_jobs() else patience)
             if not self._waiting:
                 while not await self._until(lambda: bool(self._waiting or not self._moving), LEAST_PATIENCE):
                     self._idle()
@@ -90,16 +114,23 @@ class Scheduler:
             self._batches += 1
             # A slow step is worth waiting for about as long as another batch would take.
             patience = max(time.perf_counter() - started, LEAST_PATIENCE)
-            woken = self._wake()
+            self._wake()
 
     async def wait(self, batcher: Batcher[Any], job: Job) -> None:
         task, done = asyncio.current_task(), asyncio.get_running_loop().create_future()
         assert task is not None
         self._news.setdefault(batcher, _News(self._batches)).count += 1
         self._waiting[task] = batcher, job, done
+        self.halt(task)
+        await done
+
+    def halt(self, task: Task) -> None:
         self._moving.discard(task)
         self._changed.set()
-        await done
+
+    def rouse(self, task: Task) -> None:
+        self._moving.add(task)
+        self._woken.add(task)
 
     def _has_paused_jobs(self) -> bool:
         return len(self._waiting) > sum(each.count for each in self._news.values())
@@ -112,12 +143,11 @@ class Scheduler:
         del self._news[batcher]
         return batcher
 
-    def _wake(self) -> set[Task]:
-        woken = [task for task, (_, job, _) in self._waiting.items() if not job.is_open]
-        for task in woken:
+    def _wake(self) -> None:
+        self._woken.clear()
+        for task in [task for task, (_, job, _) in self._waiting.items() if not job.is_open]:
             self._waiting.pop(task)[2].set_result(None)
-        self._moving.update(woken)
-        return set(woken)
+            self.rouse(task)
 
     def _end(self, task: Task) -> None:
         del _schedulers[task]

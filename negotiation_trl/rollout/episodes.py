@@ -21,6 +21,7 @@ class Episode:
     replies: list[Reply] = field(default_factory=list)
     step_rewards: list[float] = field(default_factory=list)  # one for each reply
     opening: int = 0  # how many messages came before the first reply
+    forks_at: int = 0  # how many replies it is to share with the episode before it
 
     @property
     def waits(self) -> bool:

@@ -10,6 +10,7 @@ from typing import cast
 from datasets import Dataset
 
 from ..errors import InputError, located
+from ..games.coach import lessons_in_heeding
 from ..games.grammar import has_room_for_talk
 from ..games.lessons import Lesson, lesson_from
 from ..games.registry import logs_in, read_log
@@ -48,16 +49,16 @@ def _of_use(lessons: Iterable[Lesson], plan: RunPlan) -> Iterator[Lesson]:
 
 
 def _scripted(game: GameSetup, dataset: Dataset, task: Bargaining, plan: RunPlan, deadline: bool) -> Iterator[Lesson]:
-    scenarios, coach = [game.scenario(row) for row in dataset], task.coach
-    positions = [plan.feedback_position] if plan.uses_teacher and not coach else []
+    scenarios = [game.scenario(row) for row in dataset]
+    positions = [plan.feedback_position] if plan.uses_teacher and not plan.advises_by_turn else []
     scripts = [game.lessons(scenarios, plan.seed, positions, deadline)]
     # Few long games reach their last turn. In short ones the model learns sooner what its announcement means.
     for turns in range(2, min(plan.max_turns, 4)) if task.manner.announce_last_turn else []:
         short = game.under(max_turns=turns)
         scripts.append(short.lessons(scenarios, derive_seed(plan.seed, turns), positions, deadline))
     scripted = chain.from_iterable(zip(*(_of_use(each, plan) for each in scripts), strict=True))
-    if coach and plan.uses_teacher:  # one lesson in three is on following its advice
-        return chain.from_iterable(zip(scripted, scripted, coach.lessons(game, scenarios, plan.seed), strict=True))
+    if plan.uses_teacher and plan.advises_by_turn:  # one lesson in three is on following advice
+        return chain.from_iterable(zip(scripted, scripted, lessons_in_heeding(game, scenarios, plan.seed), strict=True))
     return scripted
 
 

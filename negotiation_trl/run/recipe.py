@@ -164,8 +164,6 @@ def parse_recipe(default: str | Path, argv: Sequence[str] | None = None) -> Reci
     actions = {action.dest: action for action in reversed(parser._actions) if action.dest not in ("help", "config")}
     texts = {key for key, action in actions.items() if action.type is str and not action.choices}
     settings = {} if bare else read_yaml_mapping(path, labels={*texts, "label", "name"} - {"resume_from_checkpoint"})
-    if not flags.config and path.stem == "quickstart" and (flags.role == "seller" or flags.game_reward):
-        settings |= {"feedback": "strict", "teacher_guard": True}  # its coach advises a buyer, on the game's own reward
     unknown_flags = [flag.lstrip("-").partition("=")[0].replace("-", "_") for flag in unknown if flag.startswith("--")]
     with located(path):
         _set_environment(settings.pop("env", {}))

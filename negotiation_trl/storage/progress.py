@@ -13,7 +13,7 @@ from ..errors import located
 from .formats import Format, Record
 from .upgrade import upgraded_progress
 
-PROGRESS = Format("progress_{rank}.pt", version=2)
+PROGRESS = Format("progress_{rank}.pt", version=3)
 _OWN_KEYS = ("format_version", "unlogged", "averages", "buffer")
 
 

@@ -31,12 +31,6 @@ def began_as_first_quick_start(run: Path) -> bool:
     return RUN.is_in(run) and "teacher_guard" not in RUN.read(run).get("recipe", {})
 
 
-def began_with_coach(checkpoint: Path) -> bool:
-    """Where a game had no coach, an earlier release took `feedback: coach` for `strict`."""
-    config = RUN.read(checkpoint.resolve().parent).get("config", {})
-    return config.get("feedback") == "coach" and min(config["sdpo_lambda"], config["sdpo_lambda_final"]) < 1
-
-
 def warm_start_left_behind(seal: Record) -> Path:
     """The first release did not bring a run's warm start along when it resumed into another folder."""
     return Path(seal["identity"]["initial_model"]["name"])
@@ -47,8 +41,11 @@ def upgraded_progress(stored: Record, pack: Callable[[list[Record], int, Record]
     stored = dict(stored)
     if "task" in stored:  # a run keeps the reader that it began with
         stored["task"] = {"reader": 1, **stored["task"]}
-    if guard := stored.get("guard"):  # some have no count
-        stored["guard"] = {"pairs": 0.0 if guard["accuracy"] is None else 200, **guard}
+    if guard := stored.get("guard"):  # some have no count. Earlier guards ran every batch, and judged whole episodes
+        pairs = 0.0 if guard["accuracy"] is None else 200
+        stored["guard"] = {"pairs": pairs, "sample_every": 1, "judges_turns": False, **guard}
+    if "turns" in (coach := stored.get("task", {}).get("coach", {})):
+        stored["task"]["coach"] = upgraded_coach_memory(coach["turns"])
     if stored["format_version"] == 1:
         stored["buffer"] = [pack(*_first_micro_batch(each)) for each in stored["buffer"]]
     return stored
@@ -83,6 +80,55 @@ def unrecorded_inputs(run: Record) -> tuple[str, ...]:
     is_shipped = recipe.get("catalog", "demo") in ("demo", "amazon", "casino", "item_pools")
     says_all = is_shipped and "model_name_or_path" in recipe and not any(map(recipe.get, own))
     return () if says_all else ("dataset, adapter and functions",)
+
+
+# The coaches that each served one game. The price game's counted in shares of the budget, and advised a buyer
+
+
+def upgraded_coach_memory(turns: list[Any]) -> Record:
+    """By role. The multi-issue coach kept no role, and no offer of the other side's that was worse than no deal."""
+    if not turns or len(turns[0]) == 5:
+
+        def situation(left: float, asked: float, ask: float) -> list[float]:
+            return [left, asked, 2 * (1 - ask), 1.0]
+
+        moves = [
+            [situation(*now), 2 * (1 - price), accepts, reward is not None, after and situation(*after), reward or 0.0]
+            for now, price, accepts, reward, after in turns
+        ]
+        return {"buyer": moves}
+    first, moves = max(each[0] for each in turns), []
+    seen = [
+        [options[0][3], float(left < first), on_offer if left < first else 1.0, 1.0]
+        for left, on_offer, options, *_ in turns
+    ]
+    for (_, on_offer, _, proposed, taken, went_on), now, after in zip(turns, seen, [*seen[1:], None], strict=True):
+        if proposed or taken:
+            utility = proposed[0] if proposed else on_offer
+            moves.append([now, utility, not proposed, taken, after if went_on else None, utility * taken])
+    return dict.fromkeys(["buyer", "seller"], moves)
+
+
+def upgraded_coach(fitted: Record) -> Record:
+    """What a coach had fitted, by role. The price coach's values carry over, and the multi-issue one's roughly."""
+    if "taken" not in fitted:
+        return fitted
+    scale = {"no_deal": 0.0, "bounds": [0.0, 1.0]}
+    if "offers" in fitted:
+        offers = sorted(round(2 * (1 - share), 1) for share in fitted["offers"])
+        return {"buyer": fitted | scale | {"offers": offers, "worth": [*fitted["worth"], 0.0, 0.0]}}
+    # It guessed what terms are worth to the other side. Here they gain what this side gives up, and a quarter by trade.
+    one, own, others, short_of = (fitted["taken"][at : at + 3] for at in range(0, 12, 3))
+    slopes = [a - b for a, b in zip(own, others, strict=True)]
+    taken = [
+        *(*(a + 5 * b for a, b in zip(one, others, strict=True)), 0.0),
+        *(*(0.8 * (a - b) for a, b in zip(slopes, short_of, strict=True)), 0.0),
+        *(*(-2 * a for a in slopes), 0.0),
+    ]
+    later = fitted["later"][1:] or [0.0]
+    values = scale | {"offers": [step / 10 for step in range(1, 11)], "taken": taken, "stays": [10.0] + [0.0] * 5}
+    values |= {"worth": [0.5] + [0.0] * 10, "later": [later[0], later[-1] - later[0]] + [0.0] * 12}
+    return dict.fromkeys(["buyer", "seller"], values)
 
 
 # Models

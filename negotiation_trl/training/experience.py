@@ -1,8 +1,9 @@
-"""From scored groups to experience: each turn's advantage, and the turns as the teacher sees them."""
+"""From credited groups to experience: each turn's advantage, and the turns as the teacher sees them."""
 
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from trl.trainer.utils import redact_secrets
 
@@ -11,14 +12,13 @@ from ..rollout.episodes import Episode
 from .callbacks.diagnostics import TeacherGuard, sampled_indices, spell
 from .callbacks.meter import StepMeter
 from .checks.preflight import Setup
+from .credit import Credit
 from .loss.advantages import advantages_by_turn
 from .loss.inputs import Experience, Hindsight
 from .loss.teacher import teacher_turns, token_parts
 from .rewards import Scored
 from .rollouts import Batch
-from .tasks.coaching import coachs_feedback
 from .tasks.datasets import after_privileged_context
-from .tasks.task import Finished
 
 
 @dataclass(frozen=True)
@@ -27,33 +27,28 @@ class ExperienceBuilder:
     meter: StepMeter
     guard: TeacherGuard
 
-    def build(self, batch: Batch, episodes: Sequence[Episode], scored: Scored, max_steps: int) -> list[Experience]:
-        """For this rank's episodes."""
-        plan, size = self.setup.plan, batch.group_size
-        sdpo_lambda = self._lambda(batch.step - 1)
-        turns = [each.turns for each in scored.episodes]
-        advantages = advantages_by_turn(scored.rewards, scored.weights, turns, size, plan)
-        first_group = [each.record["reward"] for each in scored.episodes[: min(size, len(episodes))]]
+    def build(self, batch: Batch, episodes: Sequence[Episode], credit: Credit, max_steps: int) -> list[Experience]:
+        """For this rank's episodes, as far as they count."""
+        sdpo_lambda, size = self._lambda(batch), batch.group_size
+        first_group = [each.record["reward"] for each in credit.scored.episodes[: min(size, len(episodes))]]
         sampled = sampled_indices(batch.step, max_steps, first_group)  # all of them on the first rank
 
         experience = []
-        for index, row, episode in zip(batch.indices, batch.rows, episodes, strict=True):
-            each = Experience(episode.turns, advantages[index], self._is_trained(episode), sdpo_lambda)
+        for index, row, episode in zip(batch.indices[: batch.counted], batch.rows, episodes, strict=False):
+            each = Experience(episode.turns, credit.advantages[index], self._is_trained(episode), sdpo_lambda)
             if sdpo_lambda < 1:
                 with self.meter.phase("teacher"):
-                    group = scored.episodes[index - index % size :][:size]
-                    hindsight = self._hindsight(each, episode, row, group, index % size, index in sampled)
-                    each = replace(each, hindsight=hindsight)
+                    each = replace(each, hindsight=self._hindsight(each, episode, row, credit, index, index in sampled))
             experience.append(each)
         return experience
 
-    def _lambda(self, steps_done: int) -> float:
+    def _lambda(self, batch: Batch) -> float:
         plan = self.setup.plan
-        scheduled = lambda_at(steps_done, plan.sdpo_lambda, plan.sdpo_lambda_final, plan.sdpo_lambda_steps)
+        scheduled = lambda_at(batch.step - 1, plan.sdpo_lambda, plan.sdpo_lambda_final, plan.sdpo_lambda_steps)
         self.meter.note({"sdpo_lambda": scheduled})
         if scheduled == 1 or not self.guard.is_on:
             return scheduled
-        guarded = self.guard.guarded(scheduled)
+        guarded = self.guard.guarded(scheduled) if self.guard.lets_run(batch.number or 0) else 1.0
         self.meter.note({"teacher/trust": self.guard.trust, "teacher/weight": 1 - guarded})
         return guarded
 
@@ -65,21 +60,24 @@ class ExperienceBuilder:
         return [Experience(each.turns, advantages[index - first], self._is_trained(each)) for index, each in pairs]
 
     def _hindsight(
-        self, plain: Experience, episode: Episode, row: Row, group: Sequence[Finished], index: int, sampled: bool
+        self, plain: Experience, episode: Episode, row: Row, credit: Credit, in_batch: int, sampled: bool
     ) -> Hindsight:
-        """`index` is the episode's in its group."""
-        chat, custom, record = self.setup.chat, self.setup.sources.feedback_func, group[index].record
+        plan, task, chat, custom = self.setup.plan, self.setup.task, self.setup.chat, self.setup.sources.feedback_func
+        index = in_batch % credit.scored.group_size
+        group = credit.scored.episodes[in_batch - index :][: credit.scored.group_size]
+        record = group[index].record
         results, records = [each.result for each in group], [each.record for each in group]
         own = copy.deepcopy(records) if custom else records  # which the rest of the group is yet to be shown
         rewrite = (lambda text: custom(episode=own[index], group=own, default=text)) if custom else None
-        coached, position = None, self.setup.plan.feedback_position
-        if self.setup.task.coach:
-            coached, position = after_privileged_context(coachs_feedback(record, len(plain.turns)), row), "turn"
-        reads = self.setup.task.reading(results[index])
-        turns, feedback = teacher_turns(episode, results, chat, position, self.setup.window, rewrite, coached, reads)
-        self.meter.add("teacher/demonstration_rate", feedback.has_demonstration, not (custom or coached))
+        by_turn, position = None, plan.feedback_position
+        if plan.advises_by_turn:
+            found = credit.coachs_feedback if plan.feedback == "coach" else partial(credit.forks_feedback, task=task)
+            by_turn, position = after_privileged_context(found(in_batch), row), "turn"
+        reads = task.reading(results[index])
+        turns, feedback = teacher_turns(episode, results, chat, position, self.setup.window, rewrite, by_turn, reads)
+        self.meter.add("teacher/demonstration_rate", feedback.has_demonstration, not (custom or by_turn))
         weights = [advice.weight if advice else 0.0 for advice in feedback.for_turns(len(plain.turns))]
-        parts = [part for turn in plain.trained_turns for part in token_parts(turn, chat, self.setup.task.parts_of)]
+        parts = [part for turn in plain.trained_turns for part in token_parts(turn, chat, task.parts_of)]
         sample = None
         if sampled:
             sample = {
@@ -89,7 +87,8 @@ class ExperienceBuilder:
                 "feedback": redact_secrets(feedback.text),
             }
             sample |= {"advantages": plain.advantages, "tokens": [spell(turn, chat) for turn in plain.turns]}
-        return Hindsight(turns, weights, record["group"], record["reward"], parts, sample)
+        merits = credit.merits(in_batch, plan) if self.guard.judges_turns else None
+        return Hindsight(turns, weights, record["group"], record["reward"], parts, sample, merits)
 
     def _is_trained(self, episode: Episode) -> bool:
         cut_off = self.setup.plan.mask_truncated_completions and any(reply.truncated for reply in episode.replies)

@@ -90,6 +90,9 @@ class RunPlan:
     offers_in: str | None
     announce_last_turn: bool | None
 
+    turn_credit: str
+    max_redraws: int
+
     sdpo_lambda: float
     sdpo_lambda_final: float
     sdpo_lambda_steps: int
@@ -131,6 +134,11 @@ class RunPlan:
     @property
     def uses_teacher(self) -> bool:
         return min(self.sdpo_lambda, self.sdpo_lambda_final) < 1
+
+    @property
+    def advises_by_turn(self) -> bool:
+        """Whether the teacher reads only about turns that could have been played better."""
+        return self.feedback in ("coach", "forks")
 
     @property
     def teacher_kind(self) -> str | None:

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from statistics import fmean
 from typing import Any
 
@@ -67,7 +67,7 @@ class Scored:
 
     @staticmethod
     def joined(parts: Sequence["Scored"], total: int) -> "Scored":
-        """A held-out dataset's batches, without the episodes past its end."""
+        """Several batches as one, without the episodes that only give each rank as many."""
         return replace(
             parts[0],
             episodes=[each for part in parts for each in part.episodes][:total],
@@ -79,6 +79,10 @@ class Scored:
     @property
     def groups(self) -> list[Sequence[Finished]]:
         return in_batches(self.episodes, self.group_size)
+
+    @cached_property
+    def totals(self) -> list[float]:
+        return total_rewards(self.rewards, self.weights).tolist()
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -167,7 +171,8 @@ class Rewards:
         ):
             record |= task.grade(result, total if math.isfinite(total) else None)
             turns = [*zip(episode.step_rewards, (len(turn.reply) for turn in episode.turns), strict=True)]
-            finished.append(Finished(index, result, record, turns))
+            path = [(hash(turn.context), hash(turn.reply)) for turn in episode.turns if plan.turn_credit == "forks"]
+            finished.append(Finished(index, result, record, turns, path, episode.forks_at))
         values |= {(name, None): some for name, some in functions.take_logged().items()}
         logged = [Logged(*source, [*map(float, some)], batch.counted) for source, some in values.items()]
         held_out = [(Completion.of(each), task.tool_use([each])) for each in episodes if batch.dataset is not None]
@@ -181,13 +186,14 @@ class Rewards:
 
     def count_tokens(self, batch: Batch, episodes: Sequence[Episode]) -> None:
         """Takes the metrics that TRL takes where it generates."""
-        completions, state = gather_object([Completion.of(episode) for episode in episodes]), self.loop.state
+        counted = episodes[: batch.counted] if batch.redraw else episodes
+        completions, state = gather_object([Completion.of(episode) for episode in counted]), self.loop.state
         if batch.dataset is None:
             state.num_input_tokens_seen += sum(each.prompt_length + each.length for each in completions)
         metrics = self.loop.metrics if batch.dataset is None else self.loop.held_out_metrics
         metrics["num_tokens"] = [state.num_input_tokens_seen]
         for name, value in completion_metrics(completions, gather_object([self.task.tool_use(episodes)])).items():
-            metrics[name].append(value)
+            metrics[name] += [] if batch.redraw else [value]
 
 
 def _held_out(

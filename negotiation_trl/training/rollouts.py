@@ -1,11 +1,15 @@
 """From rows to episodes: plays a batch with the policy, on all ranks together."""
 
+import math
+import random
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from accelerate.utils import gather_object
+from datasets import Dataset
 from transformers import PreTrainedModel
 
 from ..errors import InputError
@@ -15,10 +19,11 @@ from ..players.local.player import LocalPlayer, stop_ids_of
 from ..players.local.sampler import Sampler, Weights
 from ..protocols import Conversation, Player, Row, derive_seed
 from ..rollout.episodes import Episode, play
+from ..rollout.forks import Answers, Forks, Sharing, writer_of
 from ..storage.formats import Record
 from ..terminal import say_once
 from .checks.preflight import NO_GRAMMAR, Setup
-from .tasks.datasets import with_privileged_context
+from .tasks.datasets import Rows, with_privileged_context
 from .tasks.task import Seeds
 from .trl_bridge import Loop, TrlGeneration
 from .weights.sharding import whole
@@ -40,6 +45,7 @@ class Batch:
     first_group: int = 0
     dataset: str | None = None  # the name of a held-out one
     total: int | None = None  # of its episodes. Those past the end only give each rank as many
+    redraw: int = 0  # which round of groups in place of tied ones it is
 
     @property
     def counted(self) -> int:
@@ -49,7 +55,8 @@ class Batch:
     def labels(self, index: int) -> Record:
         """Where the log says that an episode belongs."""
         dataset = {"dataset": self.dataset} if self.dataset else {}
-        return {"step": self.step, **dataset, "group": self.first_group + index // self.group_size}
+        redraw = {"redraw": self.redraw} if self.redraw else {}
+        return {"step": self.step, **dataset, "group": self.first_group + index // self.group_size, **redraw}
 
 
 class Rollouts:
@@ -67,6 +74,8 @@ class Rollouts:
         self._plan = plan = setup.plan
         decoding = plan.sampling, plan.token_tree, plan.static_cache
         self._own_sampler = served or local_sampler(Weights(model), *decoding)
+        self.forks = Forks([plan.max_turns])
+        self.redrawn = 0  # groups so far, which have numbers of their own
         self._played_ahead: deque[list[Episode]] = deque()
         vllms_stops = (plan.generation_kwargs or {}).get("stop_token_ids", []) if plan.use_vllm else []
         self.policy = LocalPlayer(
@@ -85,7 +94,27 @@ class Rollouts:
     def training_batch(self, rows: Sequence[Row], number: int) -> Batch:
         plan, step = self._plan, self._loop.state.global_step + 1
         first, groups = plan.process_index * len(rows), len(rows) * plan.world_size // plan.num_generations
-        return Batch(rows, range(first, first + len(rows)), plan.num_generations, step, number, number * groups)
+        indices = range(first, first + len(rows))
+        return Batch(rows, indices, plan.num_generations, step, number, number * groups + self.redrawn)
+
+    def in_place_of(self, tied: Sequence[Row], last: Batch, dataset: Rows) -> Batch:
+        """As many new groups, on rows that are drawn by chance. A stream cannot be drawn from, so it keeps its rows."""
+        plan, size = self._plan, last.group_size
+        rng = random.Random(derive_seed(plan.seed, "redraw", last.number, last.redraw))
+        rows = [dataset[rng.randrange(len(dataset))] for _ in tied] if isinstance(dataset, Dataset) else tied
+        total = len(rows) * size
+        each_rank = (total + -total % math.lcm(plan.world_size, size)) // plan.world_size
+        indices = range(plan.process_index * each_rank, (plan.process_index + 1) * each_rank)
+        first_group = last.first_group + (last.total or len(last.rows) * plan.world_size) // size
+        self.redrawn += len(rows)
+        own = [rows[index % total // size] for index in indices]
+        return replace(last, rows=own, indices=indices, first_group=first_group, total=total, redraw=last.redraw + 1)
+
+    def state_dict(self) -> Record:
+        return {"lengths": self.forks.lengths, "redrawn": self.redrawn}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.forks, self.redrawn = Forks(list(state["lengths"])), state["redrawn"]
 
     @property
     def played_by_trl(self) -> bool:
@@ -138,16 +167,23 @@ class Rollouts:
         if self._played_ahead:
             return self._played_ahead.popleft()
         seed, training = self._plan.seed, batch.number is not None
-        name = (seed, "train", batch.number) if training else (seed, "eval")
+        name = (seed, "train", batch.number, *[batch.redraw] * bool(batch.redraw)) if training else (seed, "eval")
         shared = [derive_seed(*name, index // batch.group_size, "group") for index in batch.indices]
         if self.played_by_trl:
             return self._trl.play(batch.rows, [each % 2**31 for each in shared], self.policy)
         task, episodes = self._setup.task, []
         task.begin_batch()
         player = stand_in or task.seat(self.policy)
+        answers: Answers | None = {} if training and self._plan.turn_credit == "forks" else None
         for row, index, group_seed in zip(batch.rows, batch.indices, shared, strict=True):
-            seeds = Seeds(derive_seed(*name, index, "environment"), group_seed, training)
+            place, writers, own = index % batch.group_size, [], player
+            if answers is not None:
+                forks = self.forks.of_group(batch.group_size, group_seed)
+                writers = [index - place + writer_of(forks, place, turn) for turn in range(forks[place])]
+                own = Sharing(player, answers, [derive_seed(*name, each, "policy") for each in writers])
+            seeds = Seeds(derive_seed(*name, min([index, *writers]), "environment"), group_seed, training, answers)
             environment = with_privileged_context(task.environment(row, seeds), row)
-            episodes.append(Episode(environment, Conversation(player, derive_seed(*name, index, "policy"))))
+            policy = Conversation(own, derive_seed(*name, index, "policy"))
+            episodes.append(Episode(environment, policy, forks_at=len(writers)))
         play(episodes, self.policy.sampler.idle)
         return episodes

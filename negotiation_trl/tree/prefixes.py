@@ -60,10 +60,13 @@ class PrefixCache:
         """The node at the end of each. Until it is filed again, its conversation's latest node is the caller's."""
         self._make_room()
         known, root = dict([*self._prompts.values(), *self._latest.values()]), Node()
-        bases = [
-            known.get(each.ids) or known.get(each.ids[: each.known]) or known.get(self._last_read(each)) or root
+        # Of forks that ask together, only the one that wrote their last reply knows how far that was read.
+        found = {
+            each.ids: base
             for each in prefixes
-        ]
+            if (base := known.get(each.ids) or known.get(each.ids[: each.known]) or known.get(self._last_read(each)))
+        }
+        bases = [found.get(each.ids, root) for each in prefixes]
         ends = [base.insert(each.ids[base.end :]) for base, each in zip(bases, prefixes, strict=True)]
         passed = self.ends()
         for each in prefixes:

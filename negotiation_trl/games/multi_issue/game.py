@@ -6,7 +6,6 @@ from typing import ClassVar
 
 from ...protocols import Player, Row
 from ...storage.formats import Record
-from ..coach import Coach
 from ..game import Game
 from ..lessons import Lesson
 from ..moves import Action, Form, Move
@@ -83,11 +82,6 @@ class MultiIssueGame(Game):
 
     def feedback(self, state: State) -> str:
         return verdict(state)
-
-    def coach(self) -> Coach:
-        from .coach import IssueCoach  # numpy would slow the start of every command
-
-        return IssueCoach()
 
     def metrics(self, state: State) -> dict[str, float | None]:
         agenda, role, deal = state.scenario, self.rules.role, state.deal

@@ -8,9 +8,7 @@ from ...hosting import run
 from ...protocols import Request, derive_seed
 from ..feedback import LESSONS, label_of
 from ..lessons import Lesson, heeding, heeding_from_the_start, lesson_from, play_scripts, up_to_a_turn
-from ..moves import Action, Statement
 from ..rules import FAULT, OTHER, Outcome, Slip
-from ..scripts import LINES
 from ..setup import GameSetup
 from ..state import State
 from .agenda import Agenda
@@ -83,17 +81,3 @@ def _feedback_lesson(game: GameSetup, agenda: Agenda, position: str, pupil: Medi
         return heeding_from_the_start(play_scripts(game, [agenda], coached, trader, seed)[0], game, text)
     so_far = up_to_a_turn(episode, rng)
     return heeding(so_far, game, text, run(coached.reply(Request((), seed, rng.getrandbits(32), so_far.view()))).text)
-
-
-def hint(action: Action) -> str:
-    """The words in which the teacher hears the coach's advice."""
-    return f"A better move here is {action}"
-
-
-def hint_lesson(game: GameSetup, agenda: Agenda, rng: random.Random) -> Lesson:
-    """A reply that does what the advice says. The advice is drawn by chance, so it teaches no strategy."""
-    (episode,) = play_scripts(game, [agenda], Mediocre(), TRADERS["neutral"], rng.getrandbits(64))
-    view = (so_far := up_to_a_turn(episode, rng)).view()
-    deal = tuple(rng.randrange(len(each)) for each in view.interests.worth)
-    action = view.accept if view.accept and rng.random() < 0.25 else view.propose(deal)
-    return heeding(so_far, game, hint(action), Statement(LINES[action.move], action))

@@ -16,7 +16,6 @@ from ...protocols import Message, Player, Row
 from ...storage.formats import Record
 from ...terminal import say_once
 from .. import moves
-from ..coach import Coach
 from ..game import Game
 from ..lessons import Lesson
 from ..moves import Form, Move
@@ -34,7 +33,7 @@ from .feedback import verdict
 from .lessons import scripted_lessons
 from .money import format_price, from_dollars, percent_of, share_of
 from .moves import OFFER, Action, View, legal_offers, read_action
-from .scripts import SCRIPTS
+from .scripts import SCRIPTS, tidy_price
 from .words import PriceWords
 
 if TYPE_CHECKING:
@@ -228,10 +227,15 @@ class PriceGame(Game):
     def feedback(self, state: State) -> str:
         return verdict(state)
 
-    def coach(self) -> Coach | None:
-        from .coach import PriceCoach  # numpy would slow the start of every command
-
-        return PriceCoach() if self.rules.role == "buyer" else None
+    def advice(self, state: State, action: moves.Action) -> str:
+        """`tiny-coachable` knows these words, and shares of its budget in steps of 5%."""
+        if state.to_move == "seller" or action.terms is None:
+            return super().advice(state, action)
+        if action.move is Move.DEAL:
+            return f"A better move here is to accept the ask: {action}"
+        percent = max(5 * round(20 * action.terms / (budget := state.scenario.budget)), 5)
+        offer = replace(action, terms=max(tidy_price(budget * percent // 100), 1))
+        return f"A better move here is to offer {percent}% of your budget: {offer}"
 
     def metrics(self, state: State) -> dict[str, float | None]:
         product, role, deal = state.scenario, self.rules.role, state.deal is not None

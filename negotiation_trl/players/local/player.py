@@ -1,7 +1,7 @@
 """A model in this process as a player. Requests that wait together are answered in one batch."""
 
 import random
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,7 +9,7 @@ from transformers import PreTrainedModel
 
 from ...games.grammar import ANSWER_TOKENS, least_tokens, regex_grammar, reply_grammar
 from ...protocols import ContextFull, Pattern, Reply, Request, TokenBudget, Tokens, derive_seed
-from ...rollout.batching import Batcher, at_episode_end
+from ...rollout.batching import Batcher, at_episode_end, current_episode
 from .chat import THINK_CLOSE, THINK_OPEN, ChatFormat
 from .guide import vocabulary_of
 from .sampler import Draft, Sampler
@@ -33,6 +33,11 @@ class LocalPlayer:
 
     def __post_init__(self) -> None:
         self._batcher: Batcher[Draft] = Batcher(lambda drafts: self.sampler.advance(drafts, self.stop_ids))
+        self._conversations: set[Hashable] = set()
+
+    def _release(self, conversation: Hashable) -> None:
+        self._conversations.remove(conversation)
+        self.sampler.release(conversation)
 
     async def reply(self, request: Request) -> Reply:
         budget = request.view if isinstance(request.view, TokenBudget) else None
@@ -45,9 +50,10 @@ class LocalPlayer:
         draft = Draft(context, random.Random(derive_seed(request.seed, request.draw)), min(self.max_tokens, room))
         if earlier := next((message.tokens for message in reversed(request.messages) if message.tokens), None):
             draft.known = len(earlier.context) + len(earlier.reply) - 1
-        draft.conversation = request.seed
-        if not request.draw:
-            at_episode_end(partial(self.sampler.release, request.seed))
+        draft.conversation = conversation = request.seed, current_episode()  # forks share their seeds
+        if current_episode() and conversation not in self._conversations:
+            self._conversations.add(conversation)
+            at_episode_end(partial(self._release, conversation))
         opened = THINK_OPEN if self.chat.opens_thinking(context) else ""
         if request.legal or self.regex:
             self._guide(draft, request.legal, bool(opened), room)

@@ -1,8 +1,8 @@
-"""Judges the teacher by whom and what it favours, and turns it down unless it knows the better episode."""
+"""Judges the teacher by whom and what it favours, and turns it down unless it knows the better episode or turn."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from math import ceil
@@ -17,7 +17,7 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from ...players.local.chat import ChatFormat
 from ...protocols import Tokens, is_better
 from ...storage.formats import Record
-from ..loss.inputs import Experience
+from ..loss.inputs import Experience, Hindsight
 from .health import Health
 from .meter import StepMeter
 
@@ -28,7 +28,12 @@ STANDARD_ERRORS = 2
 
 # The accuracies between which the weight rises to the full. A teacher that gets two pairs in three can still do harm.
 DOUBTED, TRUSTED = 0.7, 0.85
-LEAST_TRUST = 0.01  # above 0, so that the teacher is still run and can earn its weight back
+LEAST_TRUST = 0.01  # above 0, so that a teacher that was turned down is still run on a sample
+SAMPLE_EVERY = 10  # batches
+
+
+# An episode or a turn: which others it is compared with, how good it was, and its mean weighted gap.
+Judged = tuple[Hashable, float, float]
 
 
 class TeacherDiagnostics(TrainerCallback):
@@ -47,7 +52,7 @@ class TeacherDiagnostics(TrainerCallback):
         self._selective = selective
         self._log, self._logged = log, set[tuple[int, int]]()
         self._clip, self._parts, self._meter, self._health = clip, parts, meter, health
-        self._episodes: list[tuple[int, float, float]] = []  # group, reward, mean weighted gap
+        self._episodes: list[Judged] = []
         self.guard = TeacherGuard()
 
     def observe(self, episodes: Sequence[Experience], gaps: Tensor) -> None:
@@ -62,8 +67,7 @@ class TeacherDiagnostics(TrainerCallback):
         for episode, own in zip(episodes, clipped.cpu().split([len(each.columns) for each in episodes]), strict=True):
             if not (hindsight := episode.hindsight) or not len(own):
                 continue
-            weighed = map(mul, own.tolist(), episode.by_token(hindsight.weights))
-            self._episodes.append((hindsight.group, hindsight.reward or 0.0, fmean(weighed)))
+            self._episodes += _judged(episode, hindsight, own)
             if hindsight.sample and (key := (hindsight.group, hindsight.sample["index"])) not in self._logged:
                 self._logged.add(key)  # a reused batch comes by again
                 self._log(with_gaps(hindsight.sample, episode.turns, own.nan_to_num().tolist()))
@@ -84,10 +88,21 @@ class TeacherDiagnostics(TrainerCallback):
             self.guard.observe(right, pairs)
 
 
-def ranked_rightly(episodes: Sequence[tuple[int, float, float]], selective: bool = False) -> tuple[float, int]:
-    """Counts the pairs of a group's episodes in which the better has the higher gap, and all pairs. A tie is half.
+def _judged(episode: Experience, hindsight: Hindsight, gaps: Tensor) -> list[Judged]:
+    if hindsight.merits is None:
+        weighed = map(mul, gaps.tolist(), episode.by_token(hindsight.weights))
+        return [(hindsight.group, hindsight.reward or 0.0, fmean(weighed))]
+    by_turn = gaps.split([len(turn.trained) for turn in episode.turns])
+    turns = enumerate(zip(hindsight.merits, hindsight.weights, by_turn, strict=True))
+    return [
+        ((hindsight.group, at), merit, weight * own.mean().item()) for at, (merit, weight, own) in turns if len(own)
+    ]
 
-    With `selective` feedback, two episodes that both went uncorrected say nothing of the teacher, and make no pair.
+
+def ranked_rightly(episodes: Sequence[Judged], selective: bool = False) -> tuple[float, int]:
+    """Counts the pairs of one kind in which the better has the higher gap, and all pairs. A tie is half.
+
+    With `selective` feedback, two that both went uncorrected say nothing of the teacher, and make no pair.
     """
     groups = defaultdict(list)
     for group, reward, gap in episodes:
@@ -134,6 +149,9 @@ class TeacherGuard:
     accuracy: float | None = None  # over the remembered pairs; None until two episodes of a group have differed
     pairs: float = 0.0
     is_on: bool = True  # if not, it only watches
+    # A run keeps these as it began.
+    sample_every: int = SAMPLE_EVERY
+    judges_turns: bool = True  # where there is credit for turns
 
     def observe(self, right: float, pairs: int) -> None:
         """In `right` of a step's `pairs` of episodes of one group, the teacher favoured the better one."""
@@ -148,15 +166,19 @@ class TeacherGuard:
         shown = _wilson_lower_bound(self.accuracy, self.pairs)
         return min(max((shown - DOUBTED) / (TRUSTED - DOUBTED), LEAST_TRUST), 1.0)
 
+    def lets_run(self, batch: int) -> bool:
+        """A sample is a whole batch, so that all ranks make the same passes and the other batches are plain GRPO."""
+        return self.trust > LEAST_TRUST or batch % self.sample_every == 0
+
     def guarded(self, sdpo_lambda: float) -> float:
         """λ, with the weight that the teacher loses given to the group's advantage."""
         return sdpo_lambda + (1 - self.trust) * (1 - sdpo_lambda)
 
     def state_dict(self) -> Record:
-        return {"accuracy": self.accuracy, "pairs": self.pairs}
+        return {name: value for name, value in vars(self).items() if name != "is_on"}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.accuracy, self.pairs = state["accuracy"], state["pairs"]
+        vars(self).update(state)
 
 
 def _wilson_lower_bound(share: float, count: float) -> float:

@@ -101,7 +101,7 @@ class Health(TrainerCallback):
         right, seen = self._ranked[0] + right, self._ranked[1] + pairs
         self._ranked = [right, seen]
         if seen >= RANKED_PAIRS and right / seen < NEAR_CHANCE:
-            message = f"The teacher has favoured the better episode in {right / seen:.0%} of {seen:.0f} pairs."
+            message = f"The teacher has favoured the better of two in {right / seen:.0%} of {seen:.0f} pairs."
             self.judge("teacher_ranking", f"{message} It may not understand its feedback.", True, False)
 
     def on_train_begin(

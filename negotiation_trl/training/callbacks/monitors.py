@@ -43,7 +43,7 @@ class Monitors:
         self.meter, self.status = StepMeter(loop.metrics), life.status
         self.health = Health(plan.health_patience, plan.limits, self._alert)
         self.diagnostics = TeacherDiagnostics(
-            plan.sdpo_clip, task.parts, self.meter, self.health, life.folder.log_gaps, selective=task.coach is not None
+            plan.sdpo_clip, task.parts, self.meter, self.health, life.folder.log_gaps, selective=plan.advises_by_turn
         )
         self.diagnostics.guard.is_on = plan.teacher_guard
         usages = task.pool.usages() if isinstance(task, Bargaining) else {}
@@ -83,11 +83,14 @@ class Monitors:
         start = self._life.plan.start
         return self._life.folder.path if start.resume or start.auto else None
 
+    def log(self, scored: Scored) -> None:
+        if self._life.plan.should_save:
+            self._life.folder.log_episodes(each.record for each in scored.episodes)
+
     def observe(self, episodes: Sequence[Episode], scored: Scored) -> None:
         """Log a training batch, and take its metrics. `episodes` are this rank's."""
         task, groups = self._task, scored.groups
-        if self._life.plan.should_save:
-            self._life.folder.log_episodes(each.record for each in scored.episodes)
+        self.log(scored)
         metrics = task.metrics(scored.episodes, len(groups))
         signs = means(gather_object([reply_totals([turn for episode in episodes for turn in episode.turns])]))
         unscored = {"unscored": metrics.get("outcome/unscored")}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import TYPE_CHECKING
 
 import torch
@@ -68,12 +69,16 @@ class Shaping:
         return self.turn_cost * (math.log1p(growth * used) / math.log1p(growth) if growth else used)
 
 
-def turn_advantages(returns: Sequence[list[float]], group_size: int, scale: str) -> Tensor:
-    """(episodes, turns). An episode that has ended counts with its last return, and an unscored one not at all."""
+def turn_advantages(returns: Sequence[list[float]], group_size: int, scale: str, shared: Sequence[int] = ()) -> Tensor:
+    """(episodes, turns). An episode that has ended counts with its last return, and an unscored one not at all.
+
+    `shared` is how many turns each has in common with the one before it.
+    """
     turns = max(map(len, returns))
     grouped = torch.tensor([each + each[-1:] * (turns - len(each)) for each in returns]).view(-1, group_size, turns)
     sizes = grouped.abs().amax(2, keepdim=True)
-    advantages = _centred(grouped, 1).masked_fill(_tied(grouped, sizes), 0)
+    advantages = _gains(grouped, torch.tensor(shared).view(-1, group_size)) if any(shared) else _centred(grouped, 1)
+    advantages = advantages.masked_fill(_tied(grouped, sizes), 0)
     if scale != "none":
         # One scale for all turns keeps their proportions, and that of the widest turn keeps each of them bounded.
         spreads = nan_std(grouped, 1) if scale == "group" else nan_std(grouped.flatten(0, 1), 0)
@@ -81,17 +86,42 @@ def turn_advantages(returns: Sequence[list[float]], group_size: int, scale: str)
     return advantages.flatten(0, 1).nan_to_num()
 
 
+def _gains(returns: Tensor, shared: Tensor) -> Tensor:
+    """From (groups, episodes, turns): the value of the node after each turn, less that of the node before it.
+
+    The first is the mean of the episodes that have this very turn. The second is taken from the others, so that it does
+    not depend on the reply: half from those that parted from it last, and half from all, which steadies it.
+    """
+    _, size, turns = returns.shape
+    common = torch.full((len(returns), size, size, 1), turns)  # how many turns two episodes share
+    for first, last in combinations(range(size), 2):
+        common[:, first, last, 0] = common[:, last, first, 0] = shared[:, first + 1 : last + 1].amin(1)
+    is_scored, together = ~returns.isnan(), common > torch.arange(turns)
+    apart = ~together & is_scored[:, None]
+    nearest = apart & (common == common.where(apart, -1).amax(2, keepdim=True))
+    after, siblings, others = (
+        returns[:, None].where(each, torch.nan).nanmean(2) for each in (together, nearest, apart)
+    )
+    # With this factor, a group in which nothing is shared gets GRPO's advantages.
+    return ((after - (siblings + others) / 2) * (1 - 1 / is_scored.sum(1, keepdim=True))).where(is_scored, 0)
+
+
 def advantages_by_turn(
-    rewards: Tensor, weights: Tensor, turns: Sequence[Sequence[tuple[float, int]]], group_size: int, plan: "RunPlan"
+    rewards: Tensor,
+    weights: Tensor,
+    turns: Sequence[Sequence[tuple[float, int]]],
+    group_size: int,
+    plan: "RunPlan",
+    shared: Sequence[int] = (),
 ) -> list[list[float]]:
-    """`turns` has each episode's step rewards and tokens. With no pay before the end and no costs, an episode's
-    turns all get its advantage."""
+    """`turns` has each episode's step rewards and tokens. With no pay before the end, no costs and no forks, an
+    episode's turns all get its advantage."""
     scale, aggregation = plan.scale_rewards, plan.multi_objective_aggregation
     shaped = plan.shaping != Shaping() or any(reward for each in turns for reward, _ in each[:-1])
-    if shaped and aggregation == "sum_then_normalize":
+    if (shaped or any(shared)) and aggregation == "sum_then_normalize":
         totals = total_rewards(rewards, weights).tolist()
         returns = [plan.shaping.returns(*each, plan.max_turns) for each in zip(totals, turns, strict=True)]
-        by_turn = turn_advantages(returns, group_size, scale).tolist()
+        by_turn = turn_advantages(returns, group_size, scale, shared).tolist()
         return [row[: len(each)] for row, each in zip(by_turn, turns, strict=True)]
     advantages = group_advantages(rewards, weights, group_size, scale, aggregation).tolist()
     return [[advantage] * len(each) for advantage, each in zip(advantages, turns, strict=True)]

@@ -31,6 +31,7 @@ class Hindsight:
     reward: float | None
     parts: list[str]  # of the reply, for each trained token
     sample: Record | None = None  # if its gaps are to be logged: all but the gaps
+    merits: list[float] | None = None  # how good each turn was, where that is known
 
 
 @dataclass(frozen=True)

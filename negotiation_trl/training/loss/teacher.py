@@ -16,6 +16,7 @@ from ..plan import RunPlan
 
 # Tokens kept free for feedback in the model's window. Its fixed parts have fewer characters than this.
 FEEDBACK_ROOM = 768
+FULL_READINGS = 6  # a demonstration is read anew before each turn, so with more turns it is shortened in proportion
 Reads = Callable[[Sequence[Message]], Sequence[Message]]
 TEACHER_SETTINGS = [
     *["sdpo_clip", "feedback", "feedback_position", "teacher_model_kind", "teacher_update_rate"],
@@ -36,6 +37,8 @@ def check_feedback_func(function: Callable[..., str] | None) -> None:
 
 def notice_idle_teacher(plan: RunPlan, has_feedback_func: bool) -> None:
     """No refusal, since an ablation sets λ to 1 and leaves the rest of a recipe alone."""
+    if plan.advises_by_turn and plan.feedback_position != "turn":
+        say_once("Advice stands before the turn that it is about, so `feedback_position` has no effect.")
     idle = [name for name in TEACHER_SETTINGS if name in plan.given] + ["feedback_func"] * has_feedback_func
     if idle and plan.sdpo_lambda_final == 1 and (plan.sdpo_lambda == 1 or not plan.sdpo_lambda_steps):
         names = ", ".join(f"`{name}`" for name in idle)
@@ -58,6 +61,8 @@ def teacher_turns(
     `reads` turns a conversation into what the policy would be shown.
     """
     feedback = feedback or episode.environment.feedback(group)
+    if position == "turn" and feedback.has_demonstration and (count := len(episode.replies)) > FULL_READINGS:
+        feedback = episode.environment.feedback(group, max(len(feedback.text) * FULL_READINGS // count, FEEDBACK_ROOM))
     if rewrite:
         text = rewrite(feedback.text)
         if not isinstance(text, str):

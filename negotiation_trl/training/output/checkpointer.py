@@ -298,6 +298,7 @@ def _stored(episode: Experience) -> Record:
         stored |= {"informed": list(map(_stored_turn, hindsight.turns)), "feedback_weights": hindsight.weights}
         stored |= {"group": hindsight.group, "reward": hindsight.reward}
         stored |= {"parts": hindsight.parts, "sample": hindsight.sample}
+        stored |= {"merits": hindsight.merits} if hindsight.merits else {}
     if teacher := episode.teacher:
         stored["teacher"] = [teacher.logprobs, teacher.on_support, teacher.support, teacher.undropped]
     return stored
@@ -306,7 +307,7 @@ def _stored(episode: Experience) -> Record:
 def _restored(stored: Record) -> Experience:
     hindsight = teacher = None
     if "informed" in stored:
-        about = stored["group"], stored["reward"], stored["parts"], stored["sample"]
+        about = stored["group"], stored["reward"], stored["parts"], stored["sample"], stored.get("merits")
         hindsight = Hindsight([Tokens(*turn) for turn in stored["informed"]], stored["feedback_weights"], *about)
     if "teacher" in stored:
         teacher = TeacherScores(*stored["teacher"])

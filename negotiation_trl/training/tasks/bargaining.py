@@ -1,10 +1,11 @@
 """A game against a pool of opponents, as the trainer's task."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from datasets import Dataset
@@ -14,6 +15,7 @@ from ...evaluation.baselines import baselines_for
 from ...evaluation.match import describe_scenarios
 from ...evaluation.metrics import Played, summarize
 from ...games.catalogs import loaded_with
+from ...games.coach import Coach
 from ...games.display import describe
 from ...games.environment import GameEnvironment
 from ...games.grammar import least_tokens
@@ -31,10 +33,10 @@ from ...players.manner import Manner
 from ...players.preparing import check_can_offer
 from ...players.runs import Run, without_defaults
 from ...protocols import Message, Player, Row
+from ...rollout.forks import Sharing
 from ...storage.formats import Record
 from ..plan import RunPlan
 from ..weights.frozen import FrozenWeights
-from .coaching import choose_coach, coach_metrics, review
 from .datasets import each_row
 from .opponents import Pool
 from .task import Finished, Seeds, Task
@@ -60,7 +62,9 @@ class Bargaining(Task[State]):
         self.manner.check(self.game, self.game.rules.role)
         # Prompts that the policy learned in a warm start mean nothing to another model.
         self.pool = Pool(plan, self.game, plain.prompts.changed(plan.prompts), self.manner)
-        self.coach = choose_coach(self.game, plan)
+        if "coach" in (plan.turn_credit, plan.feedback):
+            self.game.need_legal("The coach")
+            self.coach = Coach()
         self._pooled = len(self.pool.opponents) > 1
         self._seen_before = recorded.run.trained_on
         self._trained_on = self._seen_before
@@ -140,7 +144,14 @@ class Bargaining(Task[State]):
         return partial(self.manner.as_read, game=self.game, role=result.rules.role, view=result.view(result.rules.role))
 
     def environment(self, row: Row, seeds: Seeds) -> GameEnvironment:
-        return self.pool.environment(self.game, self.game.scenario(row), seeds)
+        environment = self.pool.environment(self.game, self.game.scenario(row), seeds)
+        if seeds.answers is not None:
+            environment.opponent.player = Sharing(environment.opponent.player, seeds.answers)
+        return environment
+
+    def better_reply(self, result: State, turn: int) -> str:
+        then, made = result.before_each(result.rules.role)[turn]
+        return result.game.advice(then, made.statement.action) if made.statement else ""
 
     def parts_of(self, text: str) -> list[str]:
         return reply_parts(text)
@@ -148,17 +159,20 @@ class Bargaining(Task[State]):
     def baselines(self, repeats: int) -> tuple[dict[str, Player], int]:
         return baselines_for(self.game, [each.member.spec for each in self.pool.opponents], repeats)
 
-    def learn(self, groups: Sequence[Sequence[Finished[State]]]) -> None:
+    def learn(self, groups: Sequence[Sequence[Finished[State]]], rewards: Sequence[float]) -> None:
         self.pool.learn([[each.result for each in group] for group in groups])
         if self.coach:
-            review(self.coach, [each for group in groups for each in group])
+            episodes = [each for group in groups for each in group]
+            reviews = self.coach.learn_and_review([each.result for each in episodes], rewards)
+            for each, review in zip(episodes, reviews, strict=True):
+                each.record.update({} if review is None else {"coach": [one and asdict(one) for one in review]})
 
     def record(self, result: State, **extras: object) -> Record:
         return to_record(result, **extras)
 
     def metrics(self, played: Sequence[Finished[State]], groups: int) -> dict[str, float | None]:
         episodes = [Played(each.result, each.record["tokens"], self.game.variety.both_roles) for each in played]
-        metrics = summarize(episodes, groups) | coach_metrics(played)
+        metrics = summarize(episodes, groups) | _coach_metrics(played)
         for label in self.pool.labels if self._pooled else []:
             met = [each for each in episodes if each.episode.opponent == label]
             own = summarize(met, groups) if met else {}
@@ -207,3 +221,18 @@ class Bargaining(Task[State]):
         if self.coach and "coach" in state:
             self.coach.load_state_dict(state["coach"])
         self.game = self.game.under(reader=state["reader"])  # a run keeps the reader that it began with
+
+
+def _coach_metrics(episodes: Sequence[Finished[State]]) -> dict[str, float]:
+    reviews = [each.record["coach"] for each in episodes if "coach" in each.record]
+    corrected = defaultdict(list)
+    for corrections in reviews:
+        for number, correction in enumerate(corrections, 1):
+            corrected[number].append(correction is not None)
+    if not corrected:
+        return {}
+    return {
+        "coach/regret": fmean(sum(each["regret"] for each in corrections if each) for corrections in reviews),
+        "coach/disagreement": fmean(each for turn in corrected.values() for each in turn),
+        **{f"coach/disagreement/turn_{number}": fmean(each) for number, each in corrected.items()},
+    }

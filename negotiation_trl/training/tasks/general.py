@@ -24,7 +24,18 @@ from ...players.folders import ModelRecord, write_record
 from ...players.local.chat import ChatFormat, ChatPrompts, PlainPrompts
 from ...players.outages import WAITS
 from ...players.runs import Run, row_identity, without_defaults
-from ...protocols import ContextFull, Interruption, Message, Reply, Row, Step, Tokens, as_messages, well_formed
+from ...protocols import (
+    ContextFull,
+    Interruption,
+    Message,
+    Reply,
+    Row,
+    Step,
+    Tokens,
+    as_messages,
+    strip_thinking,
+    well_formed,
+)
 from ...rollout.episodes import Episode
 from ...storage.formats import Record
 from ...terminal import say_once
@@ -41,7 +52,13 @@ class GeneralTask(Task[Transcript]):
 
     def __init__(self, plan: RunPlan, without: Sequence[str] = ()) -> None:
         super().__init__(plan)
-        if given := [name for name in [*GAME_SETTINGS, *without] if name in plan.given]:
+        given = [name for name in [*GAME_SETTINGS, *without] if name in plan.given]
+        # An environment can be forked. The rest needs a game.
+        usable = ["none", "strict", *([] if self.like_trl else ["forks"])]
+        given += [
+            f"{name}: {value}" for name in ("turn_credit", "feedback") if (value := getattr(plan, name)) not in usable
+        ]
+        if given:
             raise InputError(f"`{given[0]}` has no effect on a model that is trained {self.purpose}. Remove it.")
         self._outcomes = ["unscored", "context_full"]
         self.longest_prompt = 0  # of those that were checked, in tokens
@@ -121,7 +138,7 @@ class OwnEnvironment(GeneralTask):
         write_record(model_folder, ModelRecord(run=self._run))
 
     def check(self, name: str, dataset: Rows, chat: ChatFormat, max_context_length: int) -> None:
-        """Opens and closes one episode."""
+        """Opens and closes one episode, and for forks a second."""
         row = first_row(name, dataset)
         if "episodes" in row:
             raise InputError(f"Reward functions get `episodes` from the trainer. Rename that column of `{name}`.")
@@ -138,6 +155,15 @@ class OwnEnvironment(GeneralTask):
         with located(f"`{name}`, row 1"), WAITS.connecting(resuming=bool(self._plan.resume_from_checkpoint)):
             if messages := as_messages(run(opening()).messages):
                 self._check_fits(len(chat.context(messages)), max_context_length)
+            if self._plan.turn_credit == "forks" and as_messages(run(opening()).messages) != messages:
+                raise InputError(
+                    "the environment opened in two ways with one seed, so its episodes cannot be forked. Draw all its "
+                    "chance from the seed, or set `turn_credit: none`."
+                )
+
+    def better_reply(self, result: Transcript, turn: int) -> str:
+        replies = [each["content"] for each in result.messages[result.opening :] if each["role"] == "assistant"]
+        return f"Another reply earned more here:\n{strip_thinking(replies[turn]).strip()}"
 
     def environment(self, row: Row, seeds: Seeds) -> HostedEnvironment:
         return HostedEnvironment(self._make, row, seeds.group % 2**31, self._plan.max_turns)

@@ -17,6 +17,7 @@ from ...players.local.player import END_THINKING
 from ...players.manner import Manner
 from ...protocols import AsyncEnvironment, Message, Player, Result, Row
 from ...rollout.episodes import Episode
+from ...rollout.forks import Answers
 from ...storage.formats import Record
 from ...terminal import say_once
 from ..plan import RunPlan
@@ -34,6 +35,8 @@ class Finished(Generic[R]):
     result: R
     record: Record  # as the log has it
     turns: list[tuple[float, int]]  # each one's step reward and tokens
+    path: Sequence[tuple[int, int]] = ()  # under forks, the hashes of each turn's context and reply
+    forks_at: int = 0  # as its `Episode` has it
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Seeds:
     episode: int
     group: int
     training: bool
+    answers: Answers | None = None  # under forks, what players have said so far in the batch
 
 
 @dataclass(frozen=True)
@@ -127,6 +131,10 @@ class Task(ABC, Generic[R]):
     def parts_of(self, text: str) -> Sequence[str]:
         """One of `parts` for each character."""
 
+    def better_reply(self, result: R, turn: int) -> str:
+        """Tells the teacher that this episode's reply at that turn earned more."""
+        raise NotImplementedError
+
     def shown_to_reward_funcs(self, episode: Episode, row: Row, chat: ChatFormat) -> Shown:
         return Shown(*episode.transcript(), [id_ for turn in episode.turns for id_ in turn.reply])
 
@@ -142,8 +150,8 @@ class Task(ABC, Generic[R]):
         """Players to set beside the policy in evaluation, and their episodes for each row."""
         return {}, 0
 
-    def learn(self, groups: Sequence[Sequence[Finished[R]]]) -> None:
-        """Every rank is shown the results of a training batch, before they are logged."""
+    def learn(self, groups: Sequence[Sequence[Finished[R]]], rewards: Sequence[float]) -> None:
+        """Every rank is shown a training batch before it is logged. `rewards` are its totals, NaN where unscored."""
         return
 
     @abstractmethod

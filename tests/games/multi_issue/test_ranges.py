@@ -9,6 +9,7 @@ from agendas import bargain, issue_game
 
 from negotiation_trl import Reply, evaluate, load_catalog
 from negotiation_trl.errors import InputError
+from negotiation_trl.games.coach import Coach, lessons_in_heeding
 from negotiation_trl.games.lessons import play_scripts
 from negotiation_trl.games.logs import to_record
 from negotiation_trl.games.multi_issue.rows import from_row
@@ -84,14 +85,17 @@ def test_a_mistake_is_named(issue, message):
 
 
 def test_scripts_lessons_and_the_coach_keep_to_the_grammar(flat):
-    coach, seller = GAME.coach(), GAME.script("scripted", "seller")
+    coach, seller = Coach(), GAME.script("scripted", "seller")
     episodes = play_scripts(GAME, [flat] * 50, Mediocre(), seller, 0)
-    coach.learn(episodes)
-    for buyer in [coach.player, *(GAME.script(name, "buyer") for name in ["scripted:even", "scripted:random", *SUITE])]:
+    coach.learn_and_review(episodes, [each.reward for each in episodes])
+    for buyer in [
+        *coach.players.values(),
+        *(GAME.script(name, "buyer") for name in ["scripted:even", "scripted:random", *SUITE]),
+    ]:
         episodes += play_scripts(GAME, [flat], buyer, seller, 0)
     assert all(turn.statement for episode in episodes for turn in episode.turns)
     legal = re.compile(legal_pattern(GAME.begin(flat).view()).regex)
-    lessons = [*islice(GAME.lessons([flat], 0, ["turn"]), 5), next(coach.lessons(GAME, [flat], 0))]
+    lessons = [*islice(GAME.lessons([flat], 0, ["turn"]), 5), next(lessons_in_heeding(GAME, [flat], 0))]
     texts = [turn.text for episode in episodes for turn in episode.turns]
     texts += [each.content for lesson in lessons for each in lesson.messages if each.role == "assistant"]
     offers = re.findall(r"\[PROPOSE\].*", "\n".join(texts))

@@ -1,21 +1,19 @@
-"""The game in use: its scripts and its coach, evaluation, `play`, and training."""
+"""The game in use: its scripts, evaluation, `play`, and training."""
 
 import io
-import json
-from dataclasses import replace
 from itertools import islice
 from statistics import fmean
 
 import pytest
 from agendas import CAMP, CONTRACT, CONTRACT_FILE, CONTRACT_ROW, issue_game
 from models import log
-from support import lines, with_case
+from support import lines
 
 from negotiation_trl import evaluate, load_catalog
 from negotiation_trl.cli import main
 from negotiation_trl.errors import InputError
+from negotiation_trl.games.coach import lessons_in_heeding
 from negotiation_trl.games.lessons import play_scripts
-from negotiation_trl.games.multi_issue.coach import IssueCoach
 from negotiation_trl.games.multi_issue.scripts import TRADERS, Mediocre
 from negotiation_trl.games.rules import OTHER
 from negotiation_trl.games.scripts import SUITE
@@ -56,34 +54,10 @@ def test_the_even_splitter_halves_each_count_and_takes_the_middle_option():
 def test_lessons_alternate_and_end_with_a_reply(rules, position):
     game = issue_game(**rules)
     lessons = [*islice(game.lessons([CONTRACT], 0, [position], False), 10)]
-    lessons += islice(game.coach().lessons(game, [CONTRACT], 0), 3)
+    lessons += islice(lessons_in_heeding(game, [CONTRACT], 0), 3)
     for lesson in lessons:
         assert [each.role for each in lesson.messages[1:]] == ["user", "assistant"] * (len(lesson.messages) // 2)
     assert sum("Hindsight" in str(lesson.messages) for lesson in lessons) == 2
-
-
-@pytest.fixture(scope="module")
-def taught(pools):
-    coach = IssueCoach()
-    coach.learn(episodes := play_scripts(GAME, pools[:150], Mediocre(), TRADERS["neutral"], 0))
-    return coach, episodes
-
-
-def test_the_coach_plays_far_better_than_the_episodes_that_it_learned_from(taught, pools):
-    players = taught[0].player, Mediocre()
-    coach, pupil = (fmean(e.reward for e in play_scripts(GAME, pools[-80:], p, TRADERS["neutral"], 1)) for p in players)
-    assert coach > pupil + 0.15
-
-
-def test_the_coach_never_reads_the_others_points_and_resumes_exactly(taught):
-    coach, episodes = taught
-    blind, resumed = IssueCoach(), IssueCoach()
-    blind.learn(with_case(each, replace(each.case, seller=None)) for each in episodes)
-    resumed.load_state_dict(json.loads(json.dumps(coach.state_dict())))
-    assert blind.fitted() == resumed.fitted() == coach.fitted()
-    corrections = [each for review in coach.review(episodes[:20]) for each in review]
-    assert 0 < sum(map(bool, corrections)) < len(corrections)
-    assert IssueCoach().review(episodes) is None
 
 
 def test_it_is_evaluated_with_its_own_metrics_and_is_no_other_games_evaluation(tmp_path, capsys):
@@ -153,24 +127,6 @@ def test_a_model_or_a_dataset_for_the_other_game_is_pointed_out(make_trainer, sc
         make_trainer(train_dataset=scenarios["train"])
     with pytest.raises(InputError, match="This is a product"):
         make_trainer("tiny-trader", game="multi_issue")
-
-
-@pytest.mark.slow
-def test_a_coached_run_resumes_exactly_and_its_coach_can_play(make_trainer, scenarios, tmp_path):
-    settings = {"game": "multi_issue", "train_dataset": scenarios["train"], "opponent": "scripted", "feedback": "coach"}
-    settings |= {"per_device_train_batch_size": 48, "max_turns": 6, "max_steps": 3}
-    settings |= {"save_strategy": "steps", "save_steps": 2}
-    whole = make_trainer("tiny-trader", **settings)
-    whole.train()
-    resumed = make_trainer("tiny-trader", **settings)
-    resumed.train(f"{whole.args.output_dir}/checkpoint-2")
-    assert log(resumed, "episodes")[-48:] == log(whole, "episodes")[-48:]
-    assert any(any(each["coach"]) for each in log(whole, "episodes")[-48:])
-    coach = f"coach:{whole.args.output_dir}/checkpoint-2"
-    played = evaluate(coach, "scripted", output_dir=tmp_path / "coach", **ON_CASINO | {"episodes": 32})
-    assert played["metrics"]["reward"]["mean"] > fmean(each["reward"] for each in log(whole, "episodes")) + 0.1
-    with pytest.raises(InputError, match="not as a run saves it"):
-        evaluate(coach, "scripted", "demo", output_dir=tmp_path / "price")
 
 
 def test_a_model_that_cannot_name_the_issues_is_stopped_and_sent_to_the_warm_start(make_trainer, monkeypatch):

@@ -9,6 +9,7 @@ from support import lines, price_game
 from negotiation_trl import Reply, evaluate
 from negotiation_trl.cli import main
 from negotiation_trl.errors import InputError
+from negotiation_trl.games.coach import Coach, lessons_in_heeding
 from negotiation_trl.games.display import describe
 from negotiation_trl.games.lessons import play_scripts
 from negotiation_trl.games.logs import to_record
@@ -108,16 +109,16 @@ def test_prices_are_read_and_written_in_the_currency_and_in_no_other(currency, s
 @pytest.mark.parametrize("first_mover", OTHER)
 def test_no_dollar_is_left_in_what_a_model_reads(first_mover):
     game = price_game(currency="€", first_mover=first_mover, oracle_feedback=True)
-    coach, scripts = game.coach(), [game.script("scripted", role) for role in OTHER]
-    coach.learn(group := play_scripts(game, [LAMP] * 60, *scripts, seed=0))
+    coach, scripts = Coach(), [game.script("scripted", role) for role in OTHER]
+    group = play_scripts(game, [LAMP] * 60, *scripts, seed=0)
     lessons = [
         *islice(game.lessons([LAMP], 0, ["turn", "opening"], False), 30),
-        next(coach.lessons(game, [LAMP], 0)),
+        next(lessons_in_heeding(game, [LAMP], 0)),
     ]
     seen = [
         game.feedback(group[0], group),
         describe(group[0]),
-        coach.review(group),
+        coach.learn_and_review(group, [each.reward for each in group]),
         lessons,
     ]
     for text in map(str, seen):

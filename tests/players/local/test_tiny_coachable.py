@@ -8,9 +8,9 @@ import pytest
 from models import local_player
 from support import LAMP, play_out, price_game
 
+from negotiation_trl.games.coach import OFFERS
 from negotiation_trl.games.environment import hear
 from negotiation_trl.games.moves import Move
-from negotiation_trl.games.price.coach import buyers_moves, choices
 from negotiation_trl.games.price.moves import read_reply
 from negotiation_trl.games.price.scripts import ScriptedSeller
 from negotiation_trl.games.rules import ERRORS, Outcome
@@ -19,6 +19,10 @@ from negotiation_trl.players.local.loading import load_tokenizer, load_weights
 
 NAME = "tiny-coachable"
 GAME = price_game(prompts=read_record(NAME).prompts)
+
+
+def buyers_moves(episode):
+    return [(then.view(), turn.statement and turn.statement.action) for then, turn in episode.before_each("buyer")]
 
 
 def player(**settings):
@@ -57,10 +61,10 @@ def test_advice_moves_its_reply_to_the_advised_price():
     class Advised:
         async def reply(self, request):
             view, messages = request.view, list(request.messages)
-            choice = random.Random(request.seed + view.turn).choice(choices(view))
-            hear(messages, choice.hint(view))
+            advised = view.demanding(random.Random(request.seed + view.turn).choice(OFFERS))
+            hear(messages, GAME.game.advice(GAME.begin(replace(LAMP, budget=view.limit)), advised))
             said = read_reply((await buyer.reply(replace(request, messages=tuple(messages)))).text, LAMP.codename)
-            followed.append(bool(said) and said.action.price == pytest.approx(choice.action(view).price, rel=0.05))
+            followed.append(bool(said) and said.action.price == pytest.approx(advised.price, rel=0.05))
             return await buyer.reply(request)
 
     play_out(Advised(), ScriptedSeller(), products(5, 5000, 60), GAME)

@@ -11,6 +11,7 @@ from models import log, relative_error
 from support import ROOT, lines
 
 from negotiation_trl.players.folders import TINY
+from negotiation_trl.storage.upgrade import upgraded_progress
 from negotiation_trl.training.callbacks.diagnostics import TeacherGuard, ranked_rightly
 
 
@@ -52,10 +53,12 @@ def test_at_any_batch_size_a_good_teacher_gets_its_weight_and_a_middling_one_doe
 
 
 @pytest.mark.parametrize(("accuracy", "trust"), [(None, 1), (0.95, 1), (0.6, 0.01)])
-def test_a_state_with_no_count_of_pairs_loads(accuracy, trust):
+def test_an_earlier_guard_goes_on_as_it_was(accuracy, trust):
     guard = TeacherGuard()
-    guard.load_state_dict({"accuracy": accuracy})
-    assert guard.trust == trust
+    guard.load_state_dict(upgraded_progress({"format_version": 2, "guard": {"accuracy": accuracy}}, None)["guard"])
+    again = TeacherGuard()
+    again.load_state_dict(guard.state_dict())
+    assert (again.trust, again.lets_run(1), again.judges_turns) == (trust, True, False)
 
 
 def test_the_group_gets_the_weight_that_the_teacher_loses():
@@ -64,7 +67,9 @@ def test_the_group_gets_the_weight_that_the_teacher_loses():
     assert guard_after(0.3).guarded(1.0) == 1
 
 
-def test_a_teacher_that_was_turned_down_still_runs_and_can_earn_its_weight_back():
+def test_a_teacher_that_was_turned_down_runs_on_a_sample_and_can_earn_its_weight_back():
+    assert [batch for batch in range(1, 25) if guard_after(0.2).lets_run(batch)] == [10, 20]
+    assert guard_after(0.72).lets_run(1)
     assert guard_after(*[0.2] * 50).guarded(0.9) < 1
     assert guard_after(*[0.2] * 50, *[0.95] * 6).trust == 1
 
@@ -72,16 +77,17 @@ def test_a_teacher_that_was_turned_down_still_runs_and_can_earn_its_weight_back(
 RUN = {"max_steps": 2, "max_turns": 4, "opponent": "scripted", "sdpo_lambda": 0.5, "sdpo_lambda_final": 0.5}
 
 
-def test_a_teacher_that_ranks_by_chance_keeps_a_hundredth_of_its_weight_from_the_next_step(make_trainer):
+def test_a_teacher_that_ranks_by_chance_is_not_run_from_the_next_step(make_trainer):
     def run(**settings):
         trainer, gradient = train(make_trainer, **RUN, feedback_func=lambda **_: "", learning_rate=0.0, **settings)
         return log(trainer, "metrics"), gradient
 
     (metrics, guarded), (plain_metrics, plain) = run(), run(teacher_guard=False)
     assert [line["teacher/trust"] for line in metrics] == [1, 0.01]
-    assert [line["teacher/weight"] for line in metrics] == pytest.approx([0.5, 0.005])
+    assert [line["teacher/weight"] for line in metrics] == pytest.approx([0.5, 0])
     assert [line["sdpo_lambda"] for line in metrics] == [0.5, 0.5]
-    assert relative_error(guarded, plain * 0.995 / 0.5) < 1e-5
+    assert relative_error(guarded, plain / 0.5) < 1e-5
+    assert [line["seconds/teacher"] > 0 for line in metrics] == [True, False]
     assert "teacher/trust" not in plain_metrics[-1]
 
 

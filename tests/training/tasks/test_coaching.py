@@ -1,4 +1,4 @@
-"""`feedback: coach` in a run: the loss, the logs, a resume, and the coach as a player."""
+"""The coach in a run: the loss, the logs, a resume, and the coach as a player."""
 
 import json
 import shutil
@@ -9,7 +9,6 @@ import pytest
 import torch
 from losses import informed_context, train
 from models import direct_logprobs, gradient_of, log, relative_error, weights_of
-from support import lines
 
 from negotiation_trl import NegotiationConfig, NegotiationTrainer, evaluate
 from negotiation_trl.errors import InputError
@@ -97,22 +96,22 @@ def test_until_it_has_seen_enough_the_teacher_is_silent(make_trainer):
     assert not any("coach" in record for record in log(trainer, "episodes"))
 
 
-@pytest.mark.parametrize("case", [{"role": "seller"}, {"game_reward": lambda episode: 0.0}])
-def test_where_there_is_no_coach_it_is_refused_before_the_model_loads(make_trainer, monkeypatch, case):
-    monkeypatch.setattr("negotiation_trl.training.trainer.load_policy", pytest.fail)
-    with pytest.raises(InputError, match=r"no coach for a .*`feedback: strict`"):
-        make_trainer(feedback="coach", opponent="scripted", **case)
+def test_as_credit_it_lowers_the_advantage_of_the_turns_that_it_corrects(make_trainer):
+    alone = {"feedback": None, "teacher_model_kind": None, "sdpo_lambda": 1, "sdpo_lambda_final": 1}
+    trainer, _ = train(make_trainer, model=MODEL, **RUN | alone, turn_credit="coach", scale_rewards="none")
+    records, (inputs,) = log(trainer, "episodes"), trainer._buffered_inputs
+    gains = [each["reward"] - fmean(o["reward"] for o in records if o["group"] == each["group"]) for each in records]
+    weights = [[each["weight"] if each else 0 for each in record["coach"]] for record in records]
+    size = 4 * fmean(gain**2 for gain, own in zip(gains, weights, strict=True) for _ in own) ** 0.5
+    for record, gain, own, trained in zip(records, gains, weights, inputs["experience"], strict=True):
+        usual = [fmean(each[turn] for each in weights if turn < len(each)) for turn in range(len(own))]
+        expected = [gain - size * (weight - mean) for weight, mean in zip(own, usual, strict=True)]
+        assert trained.advantages == pytest.approx(expected, abs=1e-5)
+        assert record["turn_advantages"] == pytest.approx(expected, abs=1e-4)
 
 
-def test_a_seller_s_run_that_began_with_strict_feedback_in_the_coach_s_place_resumes(make_trainer, tmp_path):
-    settings = SAVING | {"role": "seller", "opponent": "scripted", "output_dir": str(tmp_path), "max_turns": 1}
-    make_trainer(**settings | {"max_steps": 1}).train()
-    stored = json.loads((tmp_path / "run.json").read_text())
-    stored["config"]["feedback"] = "coach"  # as a release that took it so has recorded it
-    (tmp_path / "run.json").write_text(json.dumps(stored))
-    make_trainer(**settings, feedback="coach", resume_from_checkpoint="true").train()
-    assert lines(tmp_path / "credit.jsonl")[-1]["feedback"].startswith("Hindsight")
-    assert len(lines(tmp_path / "metrics.jsonl")) == 2
+def test_the_guard_judges_its_advice_turn_by_turn_and_so_trusts_a_model_that_follows_it(coached):
+    assert log(coached, "metrics")[1]["teacher/trust"] == 1
 
 
 @pytest.mark.parametrize("addition", ["", " Really."])

@@ -1,4 +1,4 @@
-"""The coach and the guard on two ranks."""
+"""Forks, redraws, the coach and the guard on two ranks."""
 
 import pytest
 import torch
@@ -8,6 +8,7 @@ from support import lines
 pytestmark = [pytest.mark.slow, shares_launches]
 # Nine groups of four a step: enough turns for the coach to speak, and one group has episodes on both ranks.
 RUN = f"{STEPS} --model_name_or_path tiny-coachable --opponent scripted --feedback coach --teacher_model_kind base"
+RUN += " --turn_credit forks --max_redraws 1"
 RUN += " --per_device_train_batch_size 9 --max_turns 6 --learning_rate 1e-4 --save_strategy steps --save_steps 1"
 
 
@@ -16,12 +17,17 @@ def learned(folder, rank):
     return saved["guard"], saved["task"]["coach"]
 
 
-def test_each_rank_has_the_coach_and_the_guard_of_one_process_and_they_resume_exactly(tmp_path):
+def test_each_rank_has_the_forks_the_coach_and_the_guard_of_one_process_and_they_resume_exactly(tmp_path):
     one, two = launch("cpu", 1, tmp_path / "one", RUN), launch("multi_gpu", 2, tmp_path / "two", RUN)
     guard, coach = learned(one, 0)
     assert guard["pairs"] > 20
     assert learned(two, 0) == learned(two, 1) == (guard, coach)
     assert lines(two / "episodes.jsonl") == lines(one / "episodes.jsonl")
+    assert any("fork" in each for each in lines(two / "episodes.jsonl"))
+    assert any("redraw" in each for each in lines(two / "episodes.jsonl"))
+    assert [each["grad_norm"] for each in lines(two / "metrics.jsonl")] == pytest.approx(
+        [each["grad_norm"] for each in lines(one / "metrics.jsonl")], rel=1e-3
+    )
     assert any(any(each.get("coach", [])) for each in lines(two / "episodes.jsonl") if each["step"] == 1)
 
     resumed = launch("multi_gpu", 2, tmp_path / "resumed", f"{RUN} --resume_from_checkpoint {two / 'checkpoint-1'}")
