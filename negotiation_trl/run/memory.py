@@ -78,7 +78,7 @@ class Shape:
 
 @dataclass(frozen=True)
 class Estimate:
-    """Bytes for one rank. Playing and updating never overlap, so only the larger counts."""
+    """Bytes for one rank. Only the larger of playing and updating counts: under `overlap` that includes play."""
 
     kept: dict[str, float]
     playing: float
@@ -108,6 +108,7 @@ def estimate(
     # DeepSpeed holds a master copy, a gradient and two moments in fp32, shared out among the ranks.
     optimizer = 16 * policy.trained / ranks if plugin else 3 * each_trained
     twins = int(copies.copies_initial and not copies.initial_device) + (0 if copies.adapted else len(copies.followers))
+    twins += len(copies.for_overlap)
     kept = {
         "the policy": policy.weight_bytes / (ranks if stage == 3 else 1),
         "frozen models": twins * policy.weight_bytes + sum(each.weight_bytes for each in others),
@@ -125,6 +126,8 @@ def estimate(
         _playing(copies, policy, others, 1, opening, lengths[-1], crowded=not plan.use_cpu and plan.token_tree),
         _updating(copies, policy, turns, opening, lengths[-1]),
     )
+    if plan.overlap:
+        updating, worst = updating + playing, (worst[0], sum(worst))
     averages = 4 * policy.trained * len(copies.followers) / ranks
     host = offload.peak() + ranks_here() * (averages + (0 if plan.use_cpu else PROCESS))
     return Estimate(kept, playing, updating, host, max(worst))

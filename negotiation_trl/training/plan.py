@@ -112,6 +112,7 @@ class RunPlan:
     token_cost: float
 
     token_tree: bool
+    overlap: bool
     health_patience: int
     health_limits: dict[str, float] | None
     save_minutes: float

@@ -6,26 +6,29 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+from accelerate import PartialState
 from accelerate.utils import gather_object
 from datasets import Dataset
-from transformers import PreTrainedModel
 
 from ..errors import InputError
 from ..players.local.drawing import local_sampler
 from ..players.local.loading import context_window
 from ..players.local.player import LocalPlayer, stop_ids_of
-from ..players.local.sampler import Sampler, Weights
+from ..players.local.sampler import Sampler
 from ..protocols import Conversation, Player, Row, derive_seed
 from ..rollout.episodes import Episode, play
 from ..rollout.forks import Answers, Forks, Sharing, writer_of
 from ..storage.formats import Record
 from ..terminal import say_once
 from .checks.preflight import NO_GRAMMAR, Setup
+from .overlap import InFlight
 from .tasks.datasets import Rows, with_privileged_context
 from .tasks.task import Seeds
 from .trl_bridge import Loop, TrlGeneration
+from .weights.frozen import FrozenWeights
 from .weights.sharding import whole
 
 
@@ -63,7 +66,7 @@ class Rollouts:
     def __init__(
         self,
         setup: Setup,
-        model: PreTrainedModel,
+        frozen: FrozenWeights,
         loop: Loop,
         trl: TrlGeneration,
         roll_call: Callable[[], AbstractContextManager[None]],
@@ -72,8 +75,10 @@ class Rollouts:
         """`served` is the policy's sampler under vLLM."""
         self._setup, self._loop, self._trl, self._roll_call = setup, loop, trl, roll_call
         self._plan = plan = setup.plan
+        self._frozen, model = frozen, frozen.live.model
+        self._in_flight: InFlight | None = None
         decoding = plan.sampling, plan.token_tree, plan.static_cache
-        self._own_sampler = served or local_sampler(Weights(model), *decoding)
+        self._own_sampler = served or local_sampler(frozen.player, *decoding)
         self.forks = Forks([plan.max_turns])
         self.redrawn = 0  # groups so far, which have numbers of their own
         self._played_ahead: deque[list[Episode]] = deque()
@@ -137,16 +142,49 @@ class Rollouts:
         finally:
             self._played_ahead.clear()
 
+    def begin_ahead(self, rows: Sequence[Row], number: int) -> None:
+        """Starts to play a training batch with the weights as they are now, unless it has. All ranks call this."""
+        if self._in_flight:
+            return
+        if self.played_by_trl or self._trl.is_needed or self._trl.waits_for_each_batch:
+            raise InputError("`overlap` cannot go with your own code that generates or prepares a batch. Remove one.")
+        with self.together():  # which brings the sampler's weights up to date
+            pass
+        self._in_flight = InFlight(number, partial(self._play, self.training_batch(rows, number), None))
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """A batch that is still in flight at the end is given up. What it has asked of servers is counted."""
+        try:
+            yield
+            if self._in_flight:
+                self._in_flight.call_off()
+                self._wait_for_flight()
+        finally:
+            if self._in_flight:
+                self._in_flight.call_off()
+            self._in_flight = None
+
+    def _wait_for_flight(self) -> None:
+        """On all ranks, so that no weights change under an episode."""
+        if self._in_flight:
+            with self._roll_call():
+                self._in_flight.wait()
+            PartialState().wait_for_everyone()
+
     @contextmanager
     def together(self) -> Iterator[None]:
         """Surrounds all playing. All ranks enter together, and fail together."""
         if self._played_ahead:
             yield
             return
+        self._wait_for_flight()
+        self._frozen.update_player()
         failure, plan = None, self._plan
         by_trl = self.played_by_trl or self._trl.is_needed  # TRL gathers and sends the weights itself
         self.policy.sampler = self._trl if by_trl else self._own_sampler
-        weights = whole(self._loop.wrapped) if self._setup.copies.plays_locally and not by_trl else nullcontext()
+        plays_itself = self._setup.copies.plays_locally and not by_trl and not plan.overlap
+        weights = whole(self._loop.wrapped) if plays_itself else nullcontext()
         if by_trl and self._setup.task.manner.has_grammar:
             raise InputError(f"{NO_GRAMMAR} Remove your own `generate` or `_generate`, or the grammar.")
         if by_trl and not self._setup.task.plays_one_turn and (plan.is_sharded or plan.use_vllm):
@@ -163,9 +201,15 @@ class Rollouts:
             raise PlayFailed(str(failure)) from failure
 
     def play(self, batch: Batch, stand_in: Player | None = None) -> list[Episode]:
-        """An episode's index seeds it, so how it goes depends neither on its neighbours nor on the rank."""
         if self._played_ahead:
             return self._played_ahead.popleft()
+        if (flight := self._in_flight) and flight.number == batch.number:
+            self._in_flight = None
+            return flight.episodes.result()
+        return self._play(batch, stand_in, self.policy.sampler.idle)
+
+    def _play(self, batch: Batch, stand_in: Player | None, idle: Callable[[], None]) -> list[Episode]:
+        """An episode's index seeds it, so how it goes depends neither on its neighbours nor on the rank."""
         seed, training = self._plan.seed, batch.number is not None
         name = (seed, "train", batch.number, *[batch.redraw] * bool(batch.redraw)) if training else (seed, "eval")
         shared = [derive_seed(*name, index // batch.group_size, "group") for index in batch.indices]
@@ -185,5 +229,5 @@ class Rollouts:
             environment = with_privileged_context(task.environment(row, seeds), row)
             policy = Conversation(own, derive_seed(*name, index, "policy"))
             episodes.append(Episode(environment, policy, forks_at=len(writers)))
-        play(episodes, self.policy.sampler.idle)
+        play(episodes, idle)
         return episodes

@@ -112,6 +112,12 @@ def preflight(
         raise InputError(
             f"`{names[0]}` needs transformers' `generate`, which under ZeRO-3 can play one turn only. Remove it."
         )
+    own_ways = [
+        *plan.needs_generate,
+        *(name for name in ("rollout_func", "environment_factory") if vars(sources)[name]),
+    ]
+    if plan.overlap and own_ways:
+        raise InputError(f"`overlap` cannot go with `{own_ways[0]}`, which plays one batch at a time. Remove one.")
     if task.manner.has_grammar:
         _check_grammar(task.manner.regex, plan, chat, sources)
     if plan.overwrite_output_dir:

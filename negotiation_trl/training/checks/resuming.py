@@ -55,7 +55,7 @@ SCHEDULE = [
 ]
 _STATEFUL_SCHEDULES = ["reduce_lr_on_plateau", "greedy"]
 _BATCH = [
-    *["per_device_train_batch_size", "steps_per_generation", "loss_type", "beta", "temperature", "use_vllm"],
+    *["per_device_train_batch_size", "steps_per_generation", "loss_type", "beta", "temperature", "use_vllm", "overlap"],
     *["distillation_mode", "distillation_topk", "entropy_coef", "use_adaptive_entropy", "top_entropy_quantile"],
 ]
 RECORDED = [*_OPTIMIZER, *_PRECISION, *_BEST, *SCHEDULE, *_BATCH, "teacher_guard"]

@@ -186,7 +186,7 @@ def pack(episodes: Sequence[Experience], items: int, pad_id: int, plan: RunPlan)
     if plan.loss_type == "turn":
         weights = batch.by_token(lambda each: [1 / max(len(turn.trained), 1) for turn in each.turns])
         inputs["loss_weights"] = batch.rows(weights)
-    if plan.use_vllm:
+    if plan.use_vllm or plan.overlap:
         inputs["sampling_per_token_logps"] = drawn_logprobs(inputs)
     return inputs
 

@@ -10,6 +10,7 @@ from itertools import count
 from typing import Any
 
 from accelerate.utils import broadcast_object_list, gather_object
+from trl.generation.vllm_client import VLLMClient
 from trl.generation.vllm_generation import extract_logprobs
 
 from ...players.local.sampler import Draft, Pace, Sampler
@@ -19,7 +20,7 @@ from .generation import Adapter, WholeWeights
 # Between two looks at the episodes, each of which may wait a moment for their environments.
 SHARED_STEPS = 32
 REQUESTS = 128  # that a server is sent at once
-_Job = tuple[list[int], Record, str]  # a prompt, its sampling settings and its grammar
+_Job = tuple[list[int], Record, Any]  # a prompt, its sampling settings and any grammar
 
 
 @dataclass(frozen=True)
@@ -165,10 +166,7 @@ class BackendSampler(Sampler):
             # One generation a prompt: with more, TRL would take a group's different histories for copies of one.
             _, replies, logprobs, *_ = self.generation.generate([list(draft.sequence) for draft in drafts], None, 1)
         for draft, ids, scores in zip(drafts, replies, logprobs or [], strict=True):
-            for id_, (logprob, *_) in zip(ids, scores, strict=True):
-                if draft.is_open:
-                    draft.add(id_, math.nan if logprob is None else logprob, stop_ids)
-            draft.limit = len(draft.ids)  # whatever ended it
+            _fill(draft, ids, scores, stop_ids)
         return True
 
     def _under_grammars(self, ranks: Sequence[Sequence[Any]], stops: list[int]) -> tuple[list[Any], list[Any]]:
@@ -193,7 +191,7 @@ class BackendSampler(Sampler):
     def _ask_server(self, job: _Job) -> tuple[list[int], Any]:
         prompt, settings, grammar = job
         fields = {name: value for name, value in settings.items() if name != "detokenize"}
-        fields["structured_outputs"] = {"grammar": grammar}
+        fields |= {"structured_outputs": {"grammar": grammar}} if grammar else {}
         answer = self.generation.vllm_client.generate([prompt], generation_kwargs=fields)
         return answer["completion_ids"][0], answer["logprobs"][0]
 
@@ -206,3 +204,44 @@ class BackendSampler(Sampler):
         return list(
             zip((each.outputs[0].token_ids for each in outputs), extract_logprobs(outputs)[0] or [], strict=True)
         )
+
+
+class ServerSampler(BackendSampler):
+    """Under `overlap` each rank asks the server itself, since the thread that plays must make no collective call."""
+
+    def __init__(self, weights: WholeWeights, settings: Record) -> None:
+        super().__init__(weights, settings)
+        if not (generation := self.generation).accelerator.is_main_process:
+            url = generation.server_base_url or f"http://{generation.server_host}:{generation.server_port}"
+            generation.vllm_client = VLLMClient(url, connection_timeout=generation.server_timeout)
+
+    @contextmanager
+    def rollout(self, step: int) -> Iterator[None]:
+        with self.weights.current(step):
+            self.generation.accelerator.wait_for_everyone()
+            yield
+
+    def idle(self) -> None:
+        return
+
+    def extend(self, drafts: Sequence[Draft], stop_ids: Collection[int]) -> None:
+        live = [draft for draft in drafts if draft.is_open]
+        shared = self._settings | {"stop_token_ids": sorted(stop_ids), "n": 1, "logprobs": 0}
+        jobs = [
+            (
+                list(each.sequence),
+                shared | {"max_tokens": each.limit - len(each.ids)},
+                each.guide and each.guide.grammar,
+            )
+            for each in live
+        ]
+        with ThreadPoolExecutor(REQUESTS) as threads:
+            for draft, (ids, scores) in zip(live, threads.map(self._ask_server, jobs), strict=True):
+                _fill(draft, ids, scores, stop_ids)
+
+
+def _fill(draft: Draft, ids: Sequence[int], scores: Sequence[Any], stop_ids: Collection[int]) -> None:
+    for id_, (logprob, *_) in zip(ids, scores, strict=True):
+        if draft.is_open:
+            draft.add(id_, math.nan if logprob is None else logprob, stop_ids)
+    draft.limit = len(draft.ids)  # whatever ended it

@@ -13,7 +13,7 @@ from ...terminal import say_once
 from ..checks.preflight import Setup, reply_room
 from ..weights.frozen import LORA_RANKS, FrozenWeights
 from .generation import Adapter, Generation, WholeWeights
-from .samplers import BackendSampler, Engine, EngineSampler, PolicySampler
+from .samplers import BackendSampler, Engine, EngineSampler, PolicySampler, ServerSampler
 
 # vLLM takes their weights under the image-text checkpoint's names, whichever of the two checkpoints it serves. So a
 # server that was started on the published model also takes the weights of a warm start.
@@ -84,7 +84,8 @@ class Serving:
     def attach(self, generation: Generation, policy: PreTrainedModel, frozen: FrozenWeights) -> None:
         """Call before training, while the policy has its initial weights."""
         if not self._setup.copies.has_own_engine:
-            self.sampler = BackendSampler(WholeWeights(generation), _settings_of(generation))
+            kind = ServerSampler if self._plan.overlap else BackendSampler
+            self.sampler = kind(WholeWeights(generation), _settings_of(generation))
             return
         engine, window = Engine(generation.llm, self._shares), self._length or context_window(self._setup.config)
         weights: WholeWeights | Adapter = WholeWeights(generation)

@@ -102,6 +102,14 @@ class Copies:
         return sorted({spec.snapshot_every for spec in self.opponents if spec.kind == "snapshot"})
 
     @property
+    def for_overlap(self) -> list[str]:
+        """Who gets a copy of their own, since they play while the update uses the others."""
+        plan = self.plan
+        is_shared = not self.copies_initial or plan.teacher_kind in ("base", "trust_region") or bool(plan.beta)
+        needs = {"player": not plan.use_vllm, "initial": is_shared and any(s.kind == "initial" for s in self.opponents)}
+        return [name for name, is_needed in needs.items() if is_needed and plan.overlap]
+
+    @property
     def plays_locally(self) -> bool:
         """Whether either side may decode from the policy's own weights."""
         return not self.plan.use_vllm or (self.adapted and any(s.is_policy and not s.device for s in self.opponents))
@@ -170,6 +178,20 @@ class FrozenWeights:
             self.reference = self.initial
         elif plan.beta:
             self.reference = self._version(policy, "ref")[0]
+        self.player, self._played = self._twin_of(policy) if "player" in self._copies.for_overlap else (self.live, {})
+        if "initial" in self._copies.for_overlap:  # from here on only the opponent asks for it
+            self.initial = Weights(self._copy(policy, self._copies.initial_device))
+
+    def update_player(self) -> None:
+        """Gives the copy that plays under `overlap` the policy's weights. All ranks call this together."""
+        for trained, follower in self._played.values():
+            with gathered([trained]):
+                follower.data.copy_(trained.data)
+
+    def _twin_of(self, policy: PreTrainedModel) -> tuple[Weights, Pairs]:
+        twin = self._copy(policy)
+        trained = ((key, each) for key, each in policy.named_parameters() if each.requires_grad)
+        return Weights(twin), {key: (each, twin.get_parameter(key)) for key, each in trained}
 
     def _follow(self, policy: PreTrainedModel, name: str, rate: float, every: int) -> Weights:
         weights, pairs = self._version(policy, name)
@@ -179,9 +201,7 @@ class FrozenWeights:
     def _version(self, policy: PreTrainedModel, name: str) -> tuple[Weights, Pairs]:
         """The policy as it is now: one more adapter if that is all that training changes, and else a copy."""
         if not self._copies.adapted or trains_base(policy):
-            twin = self._copy(policy)
-            trained = ((key, each) for key, each in policy.named_parameters() if each.requires_grad)
-            return Weights(twin), {key: (each, twin.get_parameter(key)) for key, each in trained}
+            return self._twin_of(policy)
         while name in policy.peft_config:  # the user's own, or an earlier trainer's
             name += "_"
         self._adapters.append(_add_adapter(policy, name))

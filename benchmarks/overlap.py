@@ -1,0 +1,111 @@
+"""Times a step with and without `overlap` against an opponent that keeps it waiting, and compares what is learned."""
+
+import argparse
+import asyncio
+import time
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import fmean, median
+from tempfile import TemporaryDirectory
+
+import study_tasks
+from transformers import LlamaConfig, LlamaForCausalLM, PrinterCallback, TrainerCallback, set_seed
+
+from negotiation_trl import NegotiationConfig, NegotiationTrainer, Reply, Request, load_catalog
+from negotiation_trl.players.local.loading import load_tokenizer
+from negotiation_trl.storage.formats import Record
+from negotiation_trl.terminal import format_table
+
+TURNS, STEPS = 2, 6
+# A random model, large enough that arithmetic takes most of the time, and not Python.
+SHAPE: Record = {"hidden_size": 256, "intermediate_size": 768, "num_hidden_layers": 4, "num_attention_heads": 4}
+TALK = "It is a fine piece, and I have had much interest in it this week. " * 4
+ALONE: Record = {"sdpo_lambda": 1, "sdpo_lambda_final": 1}
+
+
+@dataclass
+class Distant:
+    """Stands in for a hosted seller: it takes its time, talks at length, and comes down to its cost by the end."""
+
+    seconds: float  # for a reply
+
+    async def reply(self, request: Request) -> Reply:
+        await asyncio.sleep(self.seconds)
+        view = request.view
+        takes = view.is_last_turn and view.accept
+        return Reply(f"Talk: {request.seed} {TALK}\nAction: {takes or view.demanding(0.5)}")
+
+
+class Clock(TrainerCallback):
+    def __init__(self) -> None:
+        self.ends: list[float] = []
+
+    def on_step_end(self, *args: object, **kwargs: object) -> None:
+        self.ends.append(time.perf_counter())
+
+
+def timed(wait: float, overlap: bool) -> dict[str, float]:
+    """The medians of a step, but for the first and the last. The opponent opens, so it answers twice in an episode."""
+    settings: Record = {
+        "opponent": Distant(wait / TURNS),
+        "first_mover": "seller",
+        "max_turns": TURNS,
+        "max_steps": STEPS,
+    }
+    settings |= {"per_device_train_batch_size": 8, "max_completion_length": 24, "legal_moves": True, "prompts": "brief"}
+    set_seed(0)
+    tokenizer = load_tokenizer("tiny-reader")  # which spells any text
+    config = LlamaConfig(vocab_size=len(tokenizer), eos_token_id=tokenizer.eos_token_id, **SHAPE)
+    with TemporaryDirectory() as folder:
+        args = NegotiationConfig(folder, overlap=overlap, **study_tasks.QUIET | ALONE | settings)
+        trainer = NegotiationTrainer(
+            LlamaForCausalLM(config),
+            lambda prompts, **_: list(range(len(prompts))),  # no group is tied, so each update has as much to do
+            args,
+            load_catalog("demo")["train"],
+            processing_class=tokenizer,
+            callbacks=[clock := Clock()],
+        )
+        trainer.remove_callback(PrinterCallback)
+        trainer.train()
+    logs = trainer.state.log_history[1 : STEPS - 1]
+    phases = {name: median(log[f"seconds/{name}"] for log in logs) for name in ("play", "update")}
+    return phases | {"step": median(later - earlier for earlier, later in pairwise(clock.ends[:-1]))}
+
+
+def speed() -> None:
+    at_once = timed(0, overlap=False)
+    runs = {
+        "no waiting": at_once,
+        **{name: timed(at_once["update"], name == "overlap") for name in ("in turn", "overlap")},
+    }
+    print(
+        format_table(
+            [["seconds", *at_once], *([name, *(f"{x:.2f}" for x in run.values())] for name, run in runs.items())]
+        )
+    )
+    print(f"Overlap makes a step {runs['in turn']['step'] / runs['overlap']['step']:.2f} times as fast.")
+
+
+def reward(task: str, rate: float) -> None:
+    splits = study_tasks.TASKS[task].splits()
+    for overlap in (False, True):
+        settings = [ALONE | {"seed": seed, "learning_rate": rate, "overlap": overlap} for seed in (1, 2, 3)]
+        rewards = [
+            study_tasks.run(study_tasks.TASKS[task], splits, "tune", each)["curve"][-1]["reward"] for each in settings
+        ]
+        print(f"Validation reward with overlap={overlap}: {rewards}, {fmean(rewards):.3f} on average.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--reward", choices=list(study_tasks.TASKS), help="train GRPO on three seeds of this task instead"
+    )
+    parser.add_argument("--learning-rate", type=float, default=5e-4)
+    args = parser.parse_args()
+    reward(args.reward, args.learning_rate) if args.reward else speed()
+
+
+if __name__ == "__main__":
+    main()
