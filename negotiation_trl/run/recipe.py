@@ -154,8 +154,8 @@ def parse_recipe(default: str | Path, argv: Sequence[str] | None = None) -> Reci
     parser.add_argument("--config", type=Path, help="a shipped recipe, or a YAML file of these settings")
     parser.set_defaults(lora_dropout=0.0)
     flags, unknown = parser.parse_known_args(argv)
-    # The default recipe is one for the game, and so is no basis for another task.
-    bare = not flags.config and (flags.dataset_name or flags.environment)
+    # The default recipe is for a shipped game, and so is no basis for another task.
+    bare = not flags.config and (flags.dataset_name or flags.environment or flags.game not in (None, *GAMES))
     path = find_config(flags.config or default, RECIPES)
     if not flags.config and path.stem == "quickstart":  # another game has a quick start under its own name
         path = by_name(RECIPES).get(flags.game if flags.game in GAMES else "", path)
