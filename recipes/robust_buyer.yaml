@@ -10,7 +10,7 @@ min_turns: 3
 max_turns: 8
 first_mover: either
 
-max_steps: 160
+max_steps: 120
 num_generations: 4
 per_device_train_batch_size: 128 # 32 situations
 num_iterations: 2 # to play a batch costs more than to learn from it

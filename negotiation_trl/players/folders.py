@@ -16,7 +16,8 @@ from .runs import Run
 
 TINY = Path(__file__).parent / "tiny"
 BUNDLED = {
-    name: TINY.with_name(name.replace("-", "_")) for name in ("tiny", "tiny-coachable", "tiny-trader", "tiny-reader")
+    name: TINY.with_name(name.replace("-", "_"))
+    for name in ("tiny", "tiny-coachable", "tiny-trader", "tiny-reader", "tiny-dealer")
 }
 _OPTIONAL = ["chat_template_kwargs", "coach", "max_tokens", "run"]  # in a model's record
 _BESIDE_THE_WEIGHTS = ["config.json", "adapter_config.json", "tokenizer_config.json", "chat_template.jinja"]
