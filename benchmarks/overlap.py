@@ -18,8 +18,8 @@ from negotiation_trl.terminal import format_table
 
 TURNS, STEPS = 2, 6
 # A random model, large enough that arithmetic takes most of the time, and not Python.
-SHAPE: Record = {"hidden_size": 256, "intermediate_size": 768, "num_hidden_layers": 4, "num_attention_heads": 4}
-TALK = "It is a fine piece, and I have had much interest in it this week. " * 4
+SHAPE: Record = {"hidden_size": 384, "intermediate_size": 1024, "num_hidden_layers": 4, "num_attention_heads": 4}
+TALK = "It is a fine piece, and I have had much interest in it this week. " * 2
 ALONE: Record = {"sdpo_lambda": 1, "sdpo_lambda_final": 1}
 
 
@@ -52,9 +52,14 @@ def timed(wait: float, overlap: bool) -> dict[str, float]:
         "max_turns": TURNS,
         "max_steps": STEPS,
     }
-    settings |= {"per_device_train_batch_size": 8, "max_completion_length": 24, "legal_moves": True, "prompts": "brief"}
+    settings |= {
+        "per_device_train_batch_size": 8,
+        "max_completion_length": 32,
+        "legal_moves": True,
+        "prompts": "brief",
+    }
     set_seed(0)
-    tokenizer = load_tokenizer("tiny-reader")  # which spells any text
+    tokenizer = load_tokenizer("tiny-trader")  # which spells any text
     config = LlamaConfig(vocab_size=len(tokenizer), eos_token_id=tokenizer.eos_token_id, **SHAPE)
     with TemporaryDirectory() as folder:
         args = NegotiationConfig(folder, overlap=overlap, **study_tasks.QUIET | ALONE | settings)

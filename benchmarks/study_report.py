@@ -1,4 +1,4 @@
-"""The tables and curves of study.py, from its log alone: python benchmarks/study_report.py FOLDER"""
+"""The tables and curves of study.py, from its log alone: python benchmarks/study_report.py LOG [PLOT.svg]"""
 
 import sys
 from collections import defaultdict
@@ -6,88 +6,51 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from learning_report import interval
 from numpy.typing import NDArray
+from scipy import stats
 
-from negotiation_trl.evaluation.intervals import Tally
-from negotiation_trl.evaluation.metrics import GAME_REWARDS
 from negotiation_trl.storage.formats import Record
 from negotiation_trl.storage.reading import read_json_lines
 from negotiation_trl.terminal import markdown_table
 
-LOG = "runs.jsonl"
-BASELINE = "grpo"
+BASELINE, START = "grpo", "untrained"
 Array = NDArray[np.float64]
-Arms = dict[str, list[Record]]  # each one's runs
+Arms = dict[str, list[Record]]  # each one's tested runs, in the order of their seeds
 
 
-def write(folder: Path) -> str:
-    """Write results.md and curves.svg, and return the former."""
-    lines = [line for _, line in read_json_lines(folder / LOG)]
-    starts = {line["seller"]: line for line in lines if line["phase"] == "start"}
-    tested = {seller: _by_arm(lines, "test", seller) for seller in starts}
-    parts = [tuning_table(_by_arm(lines, "tune", "scripted"))]
-    parts += [f"The {seller} seller:\n\n{results_table(starts[seller], arms)}" for seller, arms in tested.items()]
-    (folder / "results.md").write_text("\n\n".join(parts) + "\n", encoding="utf-8")
-    if starts:
-        _plot(folder / "curves.svg", starts, tested)
-    return "\n\n".join(parts)
+def by_task(log: Path) -> dict[str, Arms]:
+    tasks: dict[str, Arms] = defaultdict(lambda: defaultdict(list))
+    for _, line in read_json_lines(log):
+        if line["phase"] != "tune":
+            tasks[line["task"]][line["arm"]].append(line)
+    return tasks
 
 
-def _by_arm(lines: Sequence[Record], phase: str, seller: str) -> Arms:
-    arms = defaultdict(list)
-    for line in lines:
-        if (line["phase"], line["seller"]) == (phase, seller):
-            arms[line["arm"]].append(line)
-    return arms
-
-
-def tuning_table(arms: Arms) -> str:
-    rows = [["Arm", "Learning rate", "Variation", "Validation reward"]]
-    for arm, runs in arms.items():
-        for run in runs:
-            settings = dict(run["settings"])
-            rate = settings.pop("learning_rate")
-            varied = [f"{key}: {value}" for key, value in settings.items() if _varies(key, runs)]
-            rows.append([arm, f"{rate:g}", ", ".join(varied), f"{run['curve'][-1]['reward']:.3f}"])
-    return markdown_table(rows)
-
-
-def _varies(setting: str, runs: Sequence[Record]) -> bool:
-    return len({run["settings"].get(setting) for run in runs}) > 1
-
-
-def results_table(start: Record, arms: Arms) -> str:
-    rewards = {"before training": [start["test"]], "the linear script": [start["linear"]]}
-    rewards |= {arm: [run["test"] for run in runs] for arm, runs in arms.items()}
-    if playing := [run["coach_playing"] for run in arms.get("coach", []) if "coach_playing" in run]:
-        rewards["the coach, playing"] = playing
-    seeds = {name: list(map(tally_of, each)) for name, each in rewards.items()}
-
-    rows = [
-        ["Buyer", "Test reward", f"Less {BASELINE}'s", "CPU seconds", "Episodes to reach it", "Seconds to reach it"]
-    ]
-    for name, own in seeds.items():
-        compared = BASELINE in arms and name != BASELINE
-        row = [name, interval(own), interval(own, seeds[BASELINE]) if compared else "", "", "", ""]
-        if name in arms:
-            row[3] = f"{curves(start, arms[name], 'seconds')[:, -1].mean():.0f}"
-            if BASELINE in arms:
-                row[4:] = [_to_reach(start, arms[name], arms[BASELINE], unit) for unit in ("episodes", "seconds")]
+def table(arms: Arms) -> str:
+    rows = [["Arm", "Rate", "Test reward", "Less GRPO's", "Seconds", "To reach GRPO: seconds, tokens"]]
+    for name, runs in arms.items():
+        rewards, baseline = (np.array([np.mean(run["test"]) for run in each]) for each in (runs, arms[BASELINE]))
+        row = [name, "", f"{rewards.mean():.3f}", "" if name == BASELINE else interval(rewards - baseline), "", ""]
+        if name != START:
+            row[1], row[4] = f"{runs[0]['settings']['learning_rate']:g}", f"{curves(arms, name, 'seconds')[-1]:.0f}"
+            row[5] = ", ".join(share_to_reach(arms, name, unit) for unit in ("seconds", "tokens"))
         rows.append(row)
     return markdown_table(rows)
 
 
-def tally_of(by_product: Sequence[float]) -> Tally:
-    return Tally.of_rewards([[reward] for reward in by_product], GAME_REWARDS)
+def interval(differences: Array) -> str:
+    """Student's t over the seeds, each of which has the same opponents for all arms."""
+    margin = stats.t.ppf(0.975, len(differences) - 1) * stats.sem(differences)
+    return f"{differences.mean():+.3f} ± {margin:.3f}"
 
 
-def curves(start: Record, runs: Sequence[Record], key: str) -> Array:
-    """(seeds, points), from before training on."""
-    return np.array([[point[key] for point in start["curve"] + run["curve"]] for run in runs], dtype=float)
+def curves(arms: Arms, name: str, key: str) -> Array:
+    """The seeds' mean, from before training on."""
+    pairs = zip(arms[START], arms[name], strict=True)
+    return np.mean([[point[key] for point in start["curve"] + run["curve"]] for start, run in pairs], axis=0)
 
 
-def first_reached(costs: Array, rewards: Array, target: float) -> float:
+def first_reached(costs: Sequence[float] | Array, rewards: Array, target: float) -> float:
     """The cost at which a curve of straight lines first reaches the target; infinite if it never does."""
     if not (reached := np.flatnonzero(rewards >= target - 1e-9)).size:
         return np.inf
@@ -95,33 +58,35 @@ def first_reached(costs: Array, rewards: Array, target: float) -> float:
     return float(np.interp(target, rewards[segment], costs[segment]))
 
 
-def _to_reach(start: Record, runs: Sequence[Record], baseline: Sequence[Record], unit: str) -> str:
-    """The baseline's final validation reward: by the mean curve, and by the quickest and the slowest seed."""
-    target = curves(start, baseline, "reward")[:, -1].mean()
-    costs, rewards = (curves(start, runs, key) for key in (unit, "reward"))
-    by_seed = [first_reached(*curve, target) for curve in zip(costs, rewards, strict=True)]
-    figures = [first_reached(costs.mean(0), rewards.mean(0), target), min(by_seed), max(by_seed)]
-    return "{} ({} to {})".format(*("never" if np.isinf(each) else f"{each:.0f}" for each in figures))
+def share_to_reach(arms: Arms, name: str, unit: str) -> str:
+    """GRPO's final validation reward, as a share of what all of GRPO's run took."""
+    cost = first_reached(curves(arms, name, unit), curves(arms, name, "reward"), curves(arms, BASELINE, "reward")[-1])
+    return "never" if np.isinf(cost) else f"{cost / curves(arms, BASELINE, unit)[-1]:.2f}"
 
 
-def _plot(path: Path, starts: dict[str, Record], tested: dict[str, Arms]) -> None:
+def plot(path: Path, tasks: dict[str, Arms]) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    figure = Figure((10, 3.3 * len(starts)), layout="constrained")
-    rows = figure.subplots(len(starts), 2, sharey=True, squeeze=False)
-    for panels, (seller, start) in zip(rows, starts.items(), strict=True):
-        for panel, unit in zip(panels, ("episodes", "seconds"), strict=True):
-            for (arm, runs), marker in zip(tested[seller].items(), "os^vDP", strict=False):
-                costs, rewards = curves(start, runs, unit).mean(0), curves(start, runs, "reward")
-                (line,) = panel.plot(costs, rewards.mean(0), marker=marker, label=arm)
-                panel.fill_between(costs, rewards.min(0), rewards.max(0), color=line.get_color(), alpha=0.12, lw=0)
-            panel.set(title=f"against the {seller} seller", xlabel=unit.replace("seconds", "CPU seconds"))
-    rows[0, 0].legend()
-    figure.supylabel("validation reward: the seeds' mean and range")
+    figure = Figure((10, 3 * len(tasks)), layout="constrained")
+    for panels, (task, arms) in zip(
+        figure.subplots(len(tasks), 2, sharey="row", squeeze=False), tasks.items(), strict=True
+    ):
+        for panel, unit in zip(panels, ("tokens", "seconds"), strict=True):
+            for name in (each for each in arms if each != START):
+                credit, _, added = name.partition("+")
+                style = {"color": f"C{['grpo', 'forks', 'coach'].index(credit)}", "label": name}
+                shape = {"": "o-", "teacher": "s--", "redraws": "^:"}[added]
+                panel.plot(curves(arms, name, unit), curves(arms, name, "reward"), shape, markersize=4, **style)
+            panel.set(title=task, xlabel={"tokens": "tokens computed", "seconds": "CPU seconds"}[unit])
+        panels[1].legend(fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
+    figure.supylabel("validation reward: the seeds' mean")
     with rc_context({"svg.fonttype": "none"}):
-        figure.savefig(path)
+        figure.savefig(path, metadata={"Date": None})
 
 
 if __name__ == "__main__":
-    print(write(Path(sys.argv[1])))
+    found = by_task(Path(sys.argv[1]))
+    print("\n\n".join(f"{task}\n\n{table(arms)}" for task, arms in found.items()))
+    for name in sys.argv[2:]:
+        plot(Path(name), found)

@@ -1,4 +1,4 @@
-# The quick start of the first release: `tiny` against a frozen copy of itself. Its runs resume with this recipe.
+# The quick start of the first release: `tiny` against a frozen copy of itself.
 model_name_or_path: tiny
 catalog: demo
 max_turns: 8 # with the usual 6, so short a run gains about half as much

@@ -22,7 +22,7 @@ from ..protocols import Row
 from ..shipped import RECIPES, by_name, find_config
 from ..storage.formats import Record
 from ..storage.reading import load_splits, read_yaml_mapping
-from ..storage.upgrade import began_as_first_quick_start
+from ..storage.upgrade import earlier_recipe
 from ..training.config import DEFAULTS, NegotiationConfig, changed_fields, setting
 from ..training.plan import resolve
 from ..training.tasks.choice import Sources
@@ -159,11 +159,11 @@ def parse_recipe(default: str | Path, argv: Sequence[str] | None = None) -> Reci
     path = find_config(flags.config or default, RECIPES)
     if not flags.config and path.stem == "quickstart":  # another game has a quick start under its own name
         path = by_name(RECIPES).get(flags.game if flags.game in GAMES else "", path)
-    if path == RECIPES / "quickstart.yaml" and _resumes_first_release(flags):
-        path = RECIPES / "quickstart_tiny.yaml"
     actions = {action.dest: action for action in reversed(parser._actions) if action.dest not in ("help", "config")}
     texts = {key for key, action in actions.items() if action.type is str and not action.choices}
     settings = {} if bare else read_yaml_mapping(path, labels={*texts, "label", "name"} - {"resume_from_checkpoint"})
+    if path.parent == RECIPES and (resumed := _resumed_run(flags)) and (earlier := earlier_recipe(resumed)):
+        settings = earlier | {"env": settings.get("env", {})}
     unknown_flags = [flag.lstrip("-").partition("=")[0].replace("-", "_") for flag in unknown if flag.startswith("--")]
     with located(path):
         _set_environment(settings.pop("env", {}))
@@ -184,12 +184,11 @@ def parse_recipe(default: str | Path, argv: Sequence[str] | None = None) -> Reci
     return recipe
 
 
-def _resumes_first_release(flags: argparse.Namespace) -> bool:
+def _resumed_run(flags: argparse.Namespace) -> Path | None:
     wanted = str(flags.resume_from_checkpoint or "false")
     if wanted.lower() == "false":
-        return False
-    run = Path(flags.output_dir or ".") if wanted.lower() in ("true", "auto") else Path(wanted).resolve().parent
-    return began_as_first_quick_start(run)
+        return None
+    return Path(flags.output_dir or ".") if wanted.lower() in ("true", "auto") else Path(wanted).resolve().parent
 
 
 def _set_environment(variables: object) -> None:

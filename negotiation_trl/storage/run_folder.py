@@ -37,6 +37,7 @@ from .formats import (
     Record,
     is_report,
 )
+from .upgrade import first_version
 
 WARM_START = "warm_start"
 UNFINISHED_WARM_START = ".warm_start.partial"  # its checkpoints, until it is whole
@@ -183,7 +184,8 @@ class RunFolder:
             (self.path / "completions").mkdir(exist_ok=True)
         record = as_stored({"versions": library_versions(), **settings})
         if checkpoint and RUN.is_in(begun := checkpoint.resolve().parent):
-            _note_edits(RUN.read(begun), record)
+            _note_edits(earlier := RUN.read(begun), record)
+            record["began_with"] = first_version(earlier)
         RUN.write(self.path, record)
         if checkpoint:
             self._rewind(checkpoint)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..protocols import MOST_REPLY_CHARS, strip_thinking
+from .files import library_versions
 from .formats import RUN, Record
 
 # Runs and their checkpoints
@@ -26,9 +27,18 @@ def comparable_rows(rows: Record, other: Record) -> Record:
     return rows if rows.get("whole_digest") and other.get("whole_digest") else rows | {"whole_digest": None}
 
 
-def began_as_first_quick_start(run: Path) -> bool:
-    """That of the first release did not set `teacher_guard`, and every later one does."""
-    return RUN.is_in(run) and "teacher_guard" not in RUN.read(run).get("recipe", {})
+def first_version(run: Record) -> str | None:
+    """Of this package, with which the run of that run.json began."""
+    return run.get("began_with") or run.get("versions", {}).get("negotiation-trl")
+
+
+def earlier_recipe(folder: Path) -> Record | None:
+    """Of a run that an earlier version began. The shipped recipe that it named may be another by now."""
+    run = RUN.read(folder) if RUN.is_in(folder) else {}
+    if "model_name_or_path" not in run.get("recipe", {}) or first_version(run) == library_versions()["negotiation-trl"]:
+        return None
+    of_a_launch = ["output_dir", "resume_from_checkpoint", "overwrite_output_dir", "local_rank", "hub_token"]
+    return {name: value for name, value in run["recipe"].items() if value is not None and name not in of_a_launch}
 
 
 def warm_start_left_behind(seal: Record) -> Path:

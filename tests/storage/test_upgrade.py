@@ -24,7 +24,7 @@ def stored(tmp_path, monkeypatch):
 
 
 def test_a_checkpoint_resumes_as_its_run_would_have_gone_on_and_logs_all_that_it_did(stored, recipe):
-    recipe("--config recipe.yaml --max_steps 3 --resume_from_checkpoint true")
+    recipe("--config quickstart --output_dir run --max_steps 3 --resume_from_checkpoint true")  # as it then was
     first, second, third = lines(stored / "run" / "metrics.jsonl")
     assert first == lines(DATA / "format_1" / "run" / "metrics.jsonl")[0]
     assert second["grad_norm"] == pytest.approx(0.273803, rel=1e-3)  # from the batch that the checkpoint holds
@@ -107,7 +107,8 @@ def titles(log):
 @pytest.mark.parametrize("by", ["recipe", "script"])
 def test_a_run_that_was_split_by_position_resumes_on_its_own_split(second, recipe, make_trainer, by):
     if by == "recipe":
-        recipe("--config recipe.yaml --max_steps 3 --resume_from_checkpoint true")
+        for steps in (2, 3):  # a shipped recipe gives way to the run's own, however often it is resumed
+            recipe(f"--config multi_issue --output_dir run --max_steps {steps} --resume_from_checkpoint auto")
     else:
         catalog, config = (
             load_catalog("products.csv", validation_size=2),

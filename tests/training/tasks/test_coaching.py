@@ -13,8 +13,6 @@ from models import direct_logprobs, gradient_of, log, relative_error, weights_of
 from negotiation_trl import NegotiationConfig, NegotiationTrainer, evaluate
 from negotiation_trl.errors import InputError
 from negotiation_trl.players.local.loading import load_tokenizer, load_weights
-from negotiation_trl.run.recipe import parse_recipe
-from negotiation_trl.shipped import RECIPES
 from negotiation_trl.ui.report.page import Report
 
 MODEL = "tiny-coachable"
@@ -138,11 +136,3 @@ def test_a_warm_start_gives_a_third_of_its_lessons_to_following_advice(recipe, m
     with pytest.raises(SystemExit) as counts:
         recipe("--config quickstart --warm_start_steps 3 --warm_start_batch_size 2")
     assert counts.value.code == [0, 0, 1, 0, 0, 1]
-
-
-@pytest.mark.parametrize(("given", "model"), [({}, "tiny"), ({"teacher_guard": False}, MODEL)])
-def test_a_quick_start_of_the_first_release_resumes_with_its_own_recipe(tmp_path, given, model):
-    (tmp_path / "run.json").write_text(json.dumps({"format_version": 1, "versions": {}, "config": {}, "recipe": given}))
-    for resume in ("true", "auto", str(tmp_path / "checkpoint-1")):
-        flags = ["--output_dir", str(tmp_path), "--resume_from_checkpoint", resume]
-        assert parse_recipe(RECIPES / "quickstart.yaml", flags).model.model_name_or_path == model
