@@ -9,7 +9,7 @@ import os
 import random
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
@@ -138,8 +138,13 @@ class Catalog:
 
     def read(self, source: Any, reading: Reading) -> list[Any]:
         """In the catalogue's order."""
-        self.refuse_settings_of_products(reading)
-        if not isinstance(rows := self.game.load(source), Iterable):
+        self.refuse_settings_of_products(replace(reading, decimal=None))
+        if reading.decimal:
+            check_choice("decimal", reading.decimal, ["point", "comma"])
+            if Path(source if isinstance(source, str | os.PathLike) else "").suffix.lower() not in (".csv", ".tsv"):
+                raise InputError("`decimal` is for a CSV or TSV file. Remove it.")
+        rows = self.game.load(list(rows_in(source, reading.decimal)) if reading.decimal else source)
+        if not isinstance(rows, Iterable):
             raise InputError(f"{self.game.name}.load gave {rows!r:.80}. Return a list of rows.")
         scenarios = []
         for number, row in enumerate(rows, 1):
@@ -238,7 +243,7 @@ def _is_missing(value: object) -> bool:
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
-def rows_in(source: Any) -> Iterable[Row]:
+def rows_in(source: Any, decimal: str | None = None) -> Iterable[Row]:
     if not isinstance(source, str | os.PathLike):
         return [source] if isinstance(source, Mapping) else source
     path = Path(source).expanduser()
@@ -252,7 +257,7 @@ def rows_in(source: Any) -> Iterable[Row]:
         rows = [row for _, row in read_json_lines(path)] if "json" in kind else read_yaml(path)
         return rows if isinstance(rows, list) else [rows]
     if kind != ".parquet":
-        return _table_in(path)
+        return _table_in(path, decimal)
     from pyarrow import ArrowException, parquet
 
     try:
@@ -261,7 +266,7 @@ def rows_in(source: Any) -> Iterable[Row]:
         raise InputError(f"{path} is no readable Parquet file ({error}). Write it again.") from None
 
 
-def _table_in(path: Path) -> Iterator[Row]:
+def _table_in(path: Path, decimal: str | None) -> Iterator[Row]:
     """A cell is a number, true or false if it is plainly one, and otherwise text."""
     text = read_text(path, JSON_MEGABYTES)
 
@@ -281,7 +286,9 @@ def _table_in(path: Path) -> Iterator[Row]:
             pairs = [(name, cell) for name, cell in zip_longest(names, row) if cell]
             if len(row) > len(names) or not all(name for name, _ in pairs[1:]):
                 raise InputError("it has more cells than the first line has names. Begin the file with its header.")
-            values = {name: _value_of(cell, delimiter) for name, cell in pairs if name}  # pandas' index has none
+            values = {
+                name: _value_of(cell, delimiter, decimal) for name, cell in pairs if name
+            }  # pandas' index has none
             if number == len(rows) and any(re.fullmatch(r"(grand |sub)?totals?:?", cell, re.I) for cell in row):
                 raise InputError("it looks like a row of totals. Remove it, or call it something else.")
         if row == names:
@@ -290,9 +297,16 @@ def _table_in(path: Path) -> Iterator[Row]:
             yield values
 
 
-def _value_of(cell: str, delimiter: str) -> object:
+def _value_of(cell: str, delimiter: str, decimal: str | None) -> object:
+    if decimal:
+        mark, group = ".," if decimal == "point" else ",."
+        if re.fullmatch(rf"-?(0|[1-9]\d{{0,17}}|[1-9]\d{{0,2}}([{group}]\d{{3}})+)([{mark}]\d+)?", cell, re.ASCII):
+            plain = cell.replace(group, "").replace(mark, ".")
+            return float(plain) if "." in plain else int(plain)
+        if re.fullmatch(r"-?\d+([.,]\d+)+", cell):
+            raise InputError(f"{cell} is no number with a decimal {decimal}. Mend it, or change `decimal`.")
     if re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell) and ("," in cell or delimiter == ";"):
-        raise InputError(f"{cell} may mean thousands or a fraction. Write it without the mark, or with four decimals.")
+        raise InputError(f"{cell} may mean thousands or a fraction. Say which, with `decimal`: point or comma.")
     if re.fullmatch(r"-?(0|[1-9]\d{0,17})", cell, re.ASCII):
         return int(cell)
     if re.fullmatch(r"-?(0|[1-9]\d*)?([.,]\d+|(?<=\d)(\.\d+)?[eE][-+]\d\d)", cell, re.ASCII):

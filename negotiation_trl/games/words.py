@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ..errors import InputError
 from ..protocols import Message, Pattern, Row
 from ..storage.formats import Record
-from .moves import Action, Move
+from .moves import Action, Move, spread_over
 from .phrases import clauses_of, move_in
 from .rules import OTHER, Outcome, Role
 from .state import State
@@ -17,6 +18,7 @@ from .thinking import as_plain_text
 if TYPE_CHECKING:
     from .game import Game
 
+MOST_SEARCHED = 20_000  # offers of a form, for the one that has certain terms
 MOST_CHOICES = 1000  # in a control. More are typed
 _NO_DEAL = {
     Outcome.BUYER_QUIT: "No deal: the buyer left.",
@@ -57,6 +59,14 @@ class Words:
         """An offer as the line of an action. It is its terms, their text, or a value for each blank of a form."""
         if (standing := state.standing) and offer == standing.terms:
             return str(standing)
+        if not isinstance(offer, str | Mapping):  # terms need not print as they are written
+            forms = (form for form in state.view().forms if form.count <= MOST_SEARCHED)
+            lines = chain(
+                [offer_line(state, offer)], (line for form in forms for line in spread_over(form, form.count))
+            )
+            for line in lines:
+                if (action := state.action_in(line)) and action.terms == offer:
+                    return line
         if not isinstance(offer, Mapping):
             return offer_line(state, offer)
         if form := next((each for each in state.view().forms if each.blanks.keys() == offer.keys()), None):
@@ -82,9 +92,10 @@ class Words:
 
     def outlook(self, state: State, action: Action) -> str:
         """Who would get what, and what that is worth to the guest."""
-        view = state.view(state.rules.role)
-        scale = "no deal is 0 and your best offer 1" if view.forms else "no deal is 0"
-        worth = f"{view.utility(action.terms):.2f} to you, where {scale}"
+        role, then, game = state.rules.role, state.copy(), state.game
+        if action.is_offer and action != state.standing and state.to_move != state.rules.first_mover:
+            then.turn += 1  # when it would be accepted, since worth may fall with time
+        worth = f"{game.worth(then, action.terms, role):.2f} to you, and no deal {game.no_deal(then, role):.2f}"
         return f"The terms: {self.spoken(state, action)}. That is worth {worth}."
 
     def control(self, state: State, name: str, values: Sequence[Any]) -> Record:

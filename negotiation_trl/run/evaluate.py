@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +17,7 @@ from ..evaluation.settings import ROW
 from ..functions import path_of
 from ..games.logs import changed_settings
 from ..games.own_reward import GameReward
+from ..games.population import GROUPS
 from ..games.rules import DEFAULT, OTHER, Role
 from ..players.folders import whole_digest
 from ..players.preparing import MAX_CONTEXT_LENGTH, MAX_TOKENS, Side
@@ -140,7 +142,8 @@ def evaluate(
     folder = EvalFolder(Path(output_dir).expanduser())
     specs = _parse_specs(buyer, seller, persona)
     runs = {seat: spec.recorded.run for seat, spec in specs.items()}
-    role = role or next((seat for seat in OTHER if runs[seat].role == seat), "buyer")
+    facing_a_group = (seat for seat in OTHER if specs[OTHER[seat]].name in GROUPS and specs[seat].name not in GROUPS)
+    role = role or next(chain(facing_a_group, (seat for seat in OTHER if runs[seat].role == seat)), "buyer")
     check_choice("role", role, OTHER)
     if temperature is not None and specs[role].temperature not in (None, temperature):
         raise InputError(f"`temperature` differs from the one in the {role}'s spec. Keep one.")

@@ -68,7 +68,8 @@ class House:
         self.draws += attempts  # so that another try gets other replies
         if has_tried and (held := _held(episode, view)):
             return _plainly(_in_good_faith(held, episode, view))
-        raise Unavailable(f"the model gave no usable reply in {attempts} tries")
+        why = "was cut off" if reply.truncated else "could not be read" if not statement else "was not allowed"
+        raise Unavailable(f"the model gave no usable reply in {attempts} tries; the last {why}")
 
     def _messages(self, episode: State) -> list[Message]:
         messages = self.game.opening(OTHER[episode.rules.role], episode.case)
@@ -136,7 +137,7 @@ def read_words(episode: State, message: str) -> Statement:
 def read_line(episode: State, line: str) -> Action:
     """The guest's move from a control or from data."""
     if not (action := episode.action_in(line)):
-        raise InputError(f"{line!r:.200} is no move of this game.")
+        raise InputError(f"{line!r:.200} is no move of this game. {episode.game.words.help(episode)}")
     return allowed(episode, action)
 
 

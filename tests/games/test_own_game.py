@@ -245,3 +245,15 @@ def test_it_is_served_and_a_client_sends_the_rows_of_its_dataset(rows, tmp_path)
         client = OpenEnvClient(server.url, to_action=lambda reply: {"text": reply})
         result = evaluate(Offers(), catalog=test, environment=client, episodes=1, output_dir=tmp_path / "eval")
     assert result["metrics"]["reward"]["mean"] == pytest.approx(fmean(test["most"]) / 100 - 0.7)
+
+
+@pytest.mark.parametrize(("decimal", "cells"), [("point", '"1,400",5.5'), ("comma", '1.400,"5,5"')])
+def test_decimal_settles_what_a_number_means(decimal, cells, tmp_path):
+    (tmp_path / "a.csv").write_text(f"most,least\n{cells}\n")
+    (scenario,) = make_game(Lease).catalog.read(tmp_path / "a.csv", Reading(decimal=decimal))
+    assert (scenario.value["most"], scenario.value["least"]) == (1400, 5.5)
+
+
+def test_a_program_may_offer_terms_that_do_not_print_as_they_are_read():
+    episode = played(ListedLease)
+    assert episode.game.words.from_data(episode, (70, True)) == "[PROPOSE] rent 70, pets yes"

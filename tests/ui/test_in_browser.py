@@ -127,7 +127,7 @@ def test_a_game_of_ones_own_has_controls_for_its_forms_or_else_a_text_field(play
     game = make_game(ListedLease)
     with play(game, game.scenario(ROWS[0]), "Action: [DEAL]") as page:
         page.get_by_label("More: rent").click()
-        expect(page.locator("#outlook")).to_contain_text("rent 60, pets yes. That is worth 0.43 to you")  # 45 of 105
+        expect(page.locator("#outlook")).to_contain_text("rent 60, pets yes. That is worth 0.45 to you")
         page.click("#offer")
         expect(page.locator("#ending")).to_contain_text("A deal on rent 60, pets yes.")
 

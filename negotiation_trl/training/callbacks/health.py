@@ -242,7 +242,8 @@ class Futility(TrainerCallback):
         taught = self._plan.uses_teacher and (self._teacher_has_advice or self._ever["advised"])
         message = "No two episodes of a group have yet earned different rewards, so every advantage has been 0. "
         if self._ever["all_broke_a_rule"]:
-            message += "The model breaks the game's rules. Teach it them first, with `warm_start_steps`."
+            message += "The model breaks the game's rules. Teach it them first, with `warm_start_steps`, or set "
+            message += "`legal_moves`. For either, a game of your own needs `legal`."
         else:
             message += "Check the rewards, or raise `num_generations` or `temperature`."
         self._health.judge("tied_rewards", message, tied, tied and self._stops_on_ties and not taught)
