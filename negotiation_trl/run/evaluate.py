@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
-from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -142,8 +141,7 @@ def evaluate(
     folder = EvalFolder(Path(output_dir).expanduser())
     specs = _parse_specs(buyer, seller, persona)
     runs = {seat: spec.recorded.run for seat, spec in specs.items()}
-    facing_a_group = (seat for seat in OTHER if specs[OTHER[seat]].name in GROUPS and specs[seat].name not in GROUPS)
-    role = role or next(chain(facing_a_group, (seat for seat in OTHER if runs[seat].role == seat)), "buyer")
+    role = role or _scored_side(specs)
     check_choice("role", role, OTHER)
     if temperature is not None and specs[role].temperature not in (None, temperature):
         raise InputError(f"`temperature` differs from the one in the {role}'s spec. Keep one.")
@@ -230,6 +228,13 @@ def _held_out(
     if left_out:
         say_once(f"{run.model} was trained on {left_out} {noun}s of this {split} split. They are left out.")
     return kept, left_out
+
+
+def _scored_side(specs: Mapping[Role, PlayerSpec]) -> Role:
+    """The one that faces a group of scripts, else the one that was trained for its seat, else the buyer."""
+    facing = [seat for seat in OTHER if specs[OTHER[seat]].name in GROUPS and specs[seat].name not in GROUPS]
+    trained = [seat for seat in OTHER if specs[seat].recorded.run.role == seat]
+    return [*facing, *trained, *OTHER][0]
 
 
 def _parse_specs(buyer: Spec | Player, seller: Spec | Player | None, persona: str | None) -> dict[Role, PlayerSpec]:
