@@ -15,7 +15,8 @@ from trl.trainer.utils import add_fused_lm_head
 
 from negotiation_trl import NegotiationConfig
 from negotiation_trl.games.grammar import ANSWER_TOKENS
-from negotiation_trl.players.local.chat import THINK_CLOSE, THINK_OPEN, ChatFormat
+from negotiation_trl.games.thinking import THINK_CLOSE, THINK_OPEN
+from negotiation_trl.players.local.chat import ChatFormat
 from negotiation_trl.players.local.drawing import Bursts, local_sampler
 from negotiation_trl.players.local.player import LocalPlayer
 from negotiation_trl.players.local.sampler import Draft, Sampling, Weights

@@ -46,7 +46,9 @@ class Manner:
             raise InputError("`stands_by_offers` narrows `legal_moves`, which is off. Change one of them.")
         if given.get("stands_by_offers") is True:
             given["legal_moves"] = True
-        return replace(self, **given | ({"stands_by_offers": False} if given.get("legal_moves") is False else {}))
+        if given.get("legal_moves") is False:
+            given["stands_by_offers"] = False
+        return replace(self, **given)
 
     @property
     def changed(self) -> Record:

@@ -29,8 +29,9 @@ from trl.trainer.utils import add_fused_lm_head
 
 from ..errors import on_full_disk
 from ..games.lessons import Lesson
+from ..games.thinking import THINK_CLOSE
 from ..players.folders import whole_digest
-from ..players.local.chat import THINK_CLOSE, ChatFormat
+from ..players.local.chat import ChatFormat
 from ..players.local.loading import load_weights
 from ..protocols import Message, Tokens, derive_seed
 from ..storage import checkpoints

@@ -9,8 +9,6 @@ from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
 from ...errors import InputError, located
-from ...games.thinking import THINK_CLOSE as THINK_CLOSE
-from ...games.thinking import THINK_OPEN as THINK_OPEN
 from ...protocols import DetailedMessage, Message
 from ...storage.formats import Record
 from .thinking import END_THINKING, Thinking, find_thinking

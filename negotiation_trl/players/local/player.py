@@ -8,9 +8,10 @@ from functools import partial
 from transformers import PreTrainedModel
 
 from ...games.grammar import ANSWER_TOKENS, least_tokens, regex_grammar, reply_grammar
+from ...games.thinking import THINK_CLOSE, THINK_OPEN
 from ...protocols import ContextFull, Pattern, Reply, Request, TokenBudget, Tokens, derive_seed
 from ...rollout.batching import Batcher, at_episode_end, current_episode
-from .chat import THINK_CLOSE, THINK_OPEN, ChatFormat
+from .chat import ChatFormat
 from .guide import vocabulary_of
 from .sampler import Draft, Sampler
 from .thinking import END_THINKING

@@ -8,7 +8,8 @@ from itertools import accumulate
 
 from ...errors import InputError
 from ...games.environment import hear
-from ...players.local.chat import THINK_OPEN, ChatFormat, GivenContext
+from ...games.thinking import THINK_OPEN
+from ...players.local.chat import ChatFormat, GivenContext
 from ...protocols import Feedback, Message, Result, Tokens
 from ...rollout.episodes import Episode
 from ...terminal import say_once
