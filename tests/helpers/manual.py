@@ -12,10 +12,11 @@ from unittest import mock
 import pytest
 import yaml
 from serving import free_port, serving
-from support import ROOT, run_command
+from support import ROOT
 
 from negotiation_trl import cli
 from negotiation_trl.games.price.game import PricePrompts
+from negotiation_trl.run.exploit import LEAST_BUDGET
 from negotiation_trl.run.recipe import parse_recipe
 from negotiation_trl.shipped import ACCELERATE_CONFIGS, RECIPES, find_config
 
@@ -39,6 +40,8 @@ _SHORT_TRAINING = {
     "--gradient_accumulation_steps": "1",
     "--validation_size": "2",
 }
+_SHORT_SEARCH = ["--budget", str(LEAST_BUDGET), "--max-turns", "1", "--catalog", "few.csv"]
+_FEW_PRODUCTS = "title,list_price,cost\n" + "".join(f"Lamp {n},{100 + n},40\n" for n in range(7))
 _SHORT_EVALUATION = ["--episodes", "1", "--limit", "8", "--max-turns", "2"]
 _SHORT_QUESTIONER = ["--max_steps", "1", "--max_completion_length", "4", "--max_turns", "1"]
 
@@ -68,6 +71,8 @@ def _short_training(words, default="quickstart"):
     flags = _SHORT_TRAINING | {"--max_steps": _value_of("--max_steps", words, "1")}
     if recipe.get("warm_start_steps") or "--warm_start_steps" in words:
         flags["--warm_start_steps"] = "1"
+    if recipe.get("min_turns"):
+        flags["--min_turns"] = "1"
     if recipe.get("catalog") == "amazon":  # which would be downloaded
         flags["--catalog"] = "demo"
     return [word for pair in flags.items() for word in pair]
@@ -89,7 +94,7 @@ class Reader:
                 {"python": self.python, "yaml": self.yaml, "json": self.json, "bash": self.bash}[language](block)
 
     def python(self, code):
-        exec(re.sub(r"max_steps=\d+", "max_steps=2", code), self.names)
+        exec(re.sub(r"max_steps=\d+", "max_steps=1", code), self.names)
 
     def yaml(self, text):
         """Prompts, or some keys of a recipe."""
@@ -123,8 +128,7 @@ class Reader:
             parse_recipe(Path(launch.config), settings)
 
     def _serve(self, words):
-        programs = {"python": [], "negotiation-trl": ["-m", "negotiation_trl"]}
-        program = programs.get(words[0], [Path(sys.executable).with_name(words[0])])
+        program = {"python": [], "negotiation-trl": ["-m", "negotiation_trl"]}[words[0]]
         port = int(_value_of("--port", words, self.ports["8000"] if words[-1] == "&" else free_port()))
         arguments = [word for word in words[1:] if word != "&"]
         self.servers.enter_context(serving(*program, *arguments, port=port, cwd=Path.cwd()))
@@ -148,10 +152,9 @@ class Reader:
             words += _short_training(words)
         if words[0] == "eval":
             words += _SHORT_EVALUATION
-        if "--accelerate_config" in words:  # the launcher would replace this process
-            result = run_command("negotiation-trl", *words, "--main_process_port", free_port(), cwd=Path.cwd())
-            assert result.returncode == 0, result.stderr[-4000:]
-            return
+        if words[0] == "exploit":
+            Path("few.csv").write_text(_FEW_PRODUCTS)
+            words += _SHORT_SEARCH
         ends = pytest.raises(SystemExit, match=r"^0$") if "--dry_run" in words else nullcontext()
         with redirect_stdout(io.StringIO()) as printed, mock.patch("sys.stdin", io.StringIO("quit\n")), ends:
             cli.main(words)
