@@ -71,9 +71,8 @@ def test_a_pages_commands_and_code_run_in_order(page, reader):
 @pytest.mark.slow
 def test_the_early_stopping_example_stops_a_run_that_cannot_improve(reader):
     code = next(code for _, _, code in blocks(text_of(ROOT / "docs/training.md")) if "EarlyStopping" in code)
-    for name, value in {"learning_rate": 0, "eval_steps": 1, "save_steps": 1, "validation_size": 2}.items():
-        code = re.sub(rf"\b{name}=[\de.-]+", f"{name}={value}", code)
-    exec(code, reader.names)
+    reader.bash("negotiation-trl configs quickstart_tiny > mine.yaml")
+    reader.python(code, ["--learning_rate", "0", "--max_steps", "9", "--eval_steps", "1", "--save_steps", "1"])
     state = reader.names["trainer"].state
     assert (state.global_step, Path(state.best_model_checkpoint).name) == (3, "checkpoint-1")
 

@@ -42,8 +42,10 @@ _SHORT_TRAINING = {
 }
 _SHORT_SEARCH = ["--budget", str(LEAST_BUDGET), "--max-turns", "1", "--catalog", "few.csv"]
 _FEW_PRODUCTS = "title,list_price,cost\n" + "".join(f"Lamp {n},{100 + n},40\n" for n in range(7))
-_SHORT_EVALUATION = ["--episodes", "1", "--limit", "8", "--max-turns", "2"]
+_SHORT_EVALUATION = ["--episodes", "1", "--limit", "6", "--max-turns", "4"]
 _SHORT_QUESTIONER = ["--max_steps", "1", "--max_completion_length", "4", "--max_turns", "1"]
+_SHORT_QUESTIONER += ["--num_generations", "2", "--per_device_train_batch_size", "2", "--num_generations_eval", "1"]
+_SHORT_QUESTIONER += ["--model_name_or_path", "tiny-trader", "--eval_on_start", "false"]
 
 
 def blocks(text):
@@ -65,9 +67,9 @@ def _value_of(flag, words, default=None):
     return words[words.index(flag) + 1] if flag in words else default
 
 
-def _short_training(words, default="quickstart"):
+def _short_training(words):
     """Later flags win. A command that names its own `--max_steps` keeps them, since a resume depends on that."""
-    recipe = yaml.safe_load(find_config(_value_of("--config", words, default), RECIPES).read_text())
+    recipe = yaml.safe_load(find_config(_value_of("--config", words, "quickstart"), RECIPES).read_text())
     flags = _SHORT_TRAINING | {"--max_steps": _value_of("--max_steps", words, "1")}
     if recipe.get("warm_start_steps") or "--warm_start_steps" in words:
         flags["--warm_start_steps"] = "1"
@@ -93,7 +95,10 @@ class Reader:
             elif language != "text":  # which is something to read
                 {"python": self.python, "yaml": self.yaml, "json": self.json, "bash": self.bash}[language](block)
 
-    def python(self, code):
+    def python(self, code, flags=()):
+        """`flags` are given to a `Run` last."""
+        shorter = ", ".join(map(repr, [*_short_training([]), *flags]))
+        code = re.sub(r"(with Run\(.*)\]\)", lambda call: f"{call[1]}, {shorter}])", code)
         exec(re.sub(r"max_steps=\d+", "max_steps=1", code), self.names)
 
     def yaml(self, text):
@@ -134,11 +139,8 @@ class Reader:
         self.servers.enter_context(serving(*program, *arguments, port=port, cwd=Path.cwd()))
 
     def _script(self, path, flags):
-        if path.parent.name == "questioner":
-            shorter = [*_SHORT_QUESTIONER, "--num_generations_eval", "1"]
-            shorter += ["--url", f"http://127.0.0.1:{self.ports['8000']}"]
-        else:
-            shorter = _short_training(flags, default=path.stem)
+        """The questioner's."""
+        shorter = [*_SHORT_QUESTIONER, "--url", f"http://127.0.0.1:{self.ports['8000']}"]
         with (
             mock.patch("sys.argv", [str(path), *flags, *shorter]),
             mock.patch("sys.path", [str(path.parent), *sys.path]),
