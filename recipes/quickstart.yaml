@@ -13,7 +13,6 @@ scale_rewards: none
 
 feedback: coach
 teacher_model_kind: base
-teacher_guard: false # it judges by whole episodes, and would turn down advice that is right for a turn
 sdpo_lambda: 0.5
 sdpo_lambda_final: 0.5
 

@@ -221,7 +221,7 @@ def test_an_export_that_was_killed_does_not_block_its_retry(tmp_path, at):
     stored = ROOT / "tests/data/format_1/run"
     program = f"""
 import os
-from negotiation_trl.job.export import dialogues
+from negotiation_trl.run.export import dialogues
 act = dialogues.{at}
 dialogues.{at} = lambda *arguments: (act(*arguments), os.kill(os.getpid(), 9))
 dialogues.export_dialogues(dialogues.Path({str(stored)!r}), dialogues.Path({str(tmp_path)!r}), True)

@@ -147,7 +147,7 @@ def test_a_batch_in_mid_use_resumes_with_its_masks_and_not_without_them(untaught
     [
         ({"offers_in": "cents"}, "money, percent"),
         ({"offers_in": "percent"}, "no tokens for a percentage"),
-        ({"offers_in": "percent", "game": "multi_issue"}, "has none"),
+        ({"offers_in": "percent", "game": "multi_issue"}, "is for the price game"),
         ({"legal_moves": True, "max_completion_length": 12}, r"may take \d+ tokens.*Raise it"),
         ({"legal_moves": True, "vllm_structured_outputs_regex": "a"}, "Keep one"),
         ({"legal_moves": True, "generation_kwargs": {"num_beams": 2}}, "Remove `generation_kwargs`"),

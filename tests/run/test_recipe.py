@@ -37,7 +37,7 @@ SMALL += " --max_turns 2 --num_generations_eval 1"
         ("--model_name_or_path bare --warm_start_steps 1", "", "has no chat template"),
         ("--opponent bare", "", "has no chat template"),
         ("--model_name_or_path ./no/such/folder", "", "neither a folder nor a model"),
-        ("--opponent scripted:kind", "", "scripted:kind is no seller"),
+        ("--opponent scripted:kind", "", "it must be one of scripted"),
         ("--use_vllm", "", 'pip install "negotiation-trl[vllm]"'),
         ("--sdpo_lambda 1.5", "", "from 0 to 1"),
         ("--enable_jit_checkpoint", "", "`enable_jit_checkpoint` cannot be honoured"),

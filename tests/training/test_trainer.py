@@ -65,7 +65,7 @@ def test_a_run_logs_each_step_and_each_episode(make_trainer, catalog):
     assert all(verdict(replay(each)).items() <= each.items() for each in episodes)
     assert metrics[1]["reward"] == pytest.approx(sum(each["reward"] for each in episodes[8:]) / 8)
     assert metrics[1]["tokens"] == pytest.approx(sum(each["tokens"] for each in episodes[8:]) / 8)
-    assert all(metrics[1][f"seconds/{phase}"] > 0 for phase in ("play", "teacher", "update"))
+    assert all(metrics[0][f"seconds/{phase}"] > 0 for phase in ("play", "teacher", "update"))
     history = {key for line in trainer.state.log_history for key in line}
     assert {"teacher/gap", "teacher/clipped_rate", "teacher/demonstration_rate", "snp", "eval_reward"} <= history
     assert [line["step"] for line in log(trainer, "eval_metrics")] == [1, 2]
