@@ -1,4 +1,4 @@
-"""Forks, redraws, the coach and the guard on two ranks."""
+"""Forks, redraws, the coach, the guard and overlap on two ranks."""
 
 import pytest
 import torch
@@ -33,3 +33,12 @@ def test_each_rank_has_the_forks_the_coach_and_the_guard_of_one_process_and_they
     resumed = launch("multi_gpu", 2, tmp_path / "resumed", f"{RUN} --resume_from_checkpoint {two / 'checkpoint-1'}")
     assert learned(resumed, 0) == learned(resumed, 1) == (guard, coach)
     assert (resumed / "model.safetensors").read_bytes() == (two / "model.safetensors").read_bytes()
+
+
+def test_under_overlap_two_ranks_play_and_learn_as_one(tmp_path):
+    flags = f"{STEPS} --overlap true --opponent scripted"
+    one, two = launch("cpu", 1, tmp_path / "one", flags), launch("multi_gpu", 2, tmp_path / "two", flags)
+    assert lines(two / "episodes.jsonl") == lines(one / "episodes.jsonl")
+    first, second = (lines(each / "metrics.jsonl")[1] for each in (one, two))
+    assert second["grad_norm"] == pytest.approx(first["grad_norm"], rel=1e-3)
+    assert second["sampling/sampling_logp_difference/max"] > 1e-3
