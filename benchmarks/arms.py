@@ -152,8 +152,8 @@ def stock_trl(setting: Setting) -> dict[str, float]:
     return probe.report() | {"distinct_tokens": distinct([row[:-1] for row in rows])}
 
 
-def this_trainer(setting: Setting, **settings: Any) -> dict[str, float]:
-    """A group is one micro-batch."""
+def this_trainer(setting: Setting, turned_down: bool = False, **settings: Any) -> dict[str, float]:
+    """A group is one micro-batch. With `turned_down`, it is the batch after one that the teacher ranked by chance."""
     probe, episodes = Probe(), []
 
     with TemporaryDirectory() as folder:
@@ -164,6 +164,10 @@ def this_trainer(setting: Setting, **settings: Any) -> dict[str, float]:
         seller: Any = cast(Any, trainer._setup.task).pool.opponents[0].player
         workload.take_over(trainer._setup.task, seller)
         cast(Any, trainer._monitors.status).leave_report = lambda announce=True: None  # these are no game's episodes
+        if turned_down:
+            trainer._monitors.diagnostics.guard.observe(right=50, pairs=100)
+            batch_of = trainer._rollouts.training_batch
+            vars(trainer._rollouts)["training_batch"] = lambda rows, number: batch_of(rows, number + 1)
         play = trainer._rollouts.play
 
         def measured(*arguments: Any) -> Any:
@@ -178,7 +182,7 @@ def this_trainer(setting: Setting, **settings: Any) -> dict[str, float]:
         _train(trainer, probe)
 
     turns = [turn for episode in episodes for turn in episode.turns]
-    for episode in episodes if trainer.run_plan.sdpo_lambda < 1 else []:
+    for episode in episodes if trainer.run_plan.sdpo_lambda < 1 and not turned_down else []:
         turns += teacher_turns(episode, [], trainer._setup.chat, trainer.run_plan.feedback_position, 8192)[0]
     return probe.report() | {"distinct_tokens": distinct([turn.context + turn.reply[:-1] for turn in turns])}
 

@@ -16,7 +16,7 @@ from negotiation_trl.players.local.loading import load_tokenizer
 from negotiation_trl.storage.formats import Record
 from negotiation_trl.terminal import format_table
 
-TURNS, STEPS = 2, 6
+STEPS = 6
 # A random model, large enough that arithmetic takes most of the time, and not Python.
 SHAPE: Record = {"hidden_size": 384, "intermediate_size": 1024, "num_hidden_layers": 4, "num_attention_heads": 4}
 TALK = "It is a fine piece, and I have had much interest in it this week. " * 2
@@ -44,12 +44,12 @@ class Clock(TrainerCallback):
         self.ends.append(time.perf_counter())
 
 
-def timed(wait: float, overlap: bool) -> dict[str, float]:
-    """The medians of a step, but for the first and the last. The opponent opens, so it answers twice in an episode."""
+def timed(turns: int, wait: float, overlap: bool) -> dict[str, float]:
+    """The medians of a step, but for the first and the last. The opponent opens, so it is waited for at each turn."""
     settings: Record = {
-        "opponent": Distant(wait / TURNS),
+        "opponent": Distant(wait / turns),
         "first_mover": "seller",
-        "max_turns": TURNS,
+        "max_turns": turns,
         "max_steps": STEPS,
     }
     settings |= {
@@ -78,11 +78,11 @@ def timed(wait: float, overlap: bool) -> dict[str, float]:
     return phases | {"step": median(later - earlier for earlier, later in pairwise(clock.ends[:-1]))}
 
 
-def speed() -> None:
-    at_once = timed(0, overlap=False)
+def speed(turns: int) -> None:
+    at_once = timed(turns, 0, overlap=False)
     runs = {
         "no waiting": at_once,
-        **{name: timed(at_once["update"], name == "overlap") for name in ("in turn", "overlap")},
+        **{name: timed(turns, at_once["update"], name == "overlap") for name in ("in turn", "overlap")},
     }
     print(
         format_table(
@@ -107,9 +107,10 @@ def main() -> None:
     parser.add_argument(
         "--reward", choices=list(study_tasks.TASKS), help="train GRPO on three seeds of this task instead"
     )
+    parser.add_argument("--turns", type=int, default=2)
     parser.add_argument("--learning-rate", type=float, default=5e-4)
     args = parser.parse_args()
-    reward(args.reward, args.learning_rate) if args.reward else speed()
+    reward(args.reward, args.learning_rate) if args.reward else speed(args.turns)
 
 
 if __name__ == "__main__":

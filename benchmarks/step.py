@@ -20,6 +20,7 @@ ARMS: dict[str, Arm] = {
     "ours": arms.this_trainer,
     "ours_opening": partial(arms.this_trainer, feedback_position="opening"),
     "ours_grpo": partial(arms.this_trainer, sdpo_lambda=1.0, sdpo_lambda_final=1.0),
+    "ours_turned_down": partial(arms.this_trainer, turned_down=True),
     "ours_10x": lambda setting: arms.this_trainer(replace(setting, groups=10 * setting.groups)),
 }
 # A name, then the arm and the figure of its numerator and of its denominator.
@@ -27,6 +28,7 @@ RATIOS = {
     "speedup_vs_plain": ("plain", "seconds", "ours", "seconds"),
     "speedup_vs_plain_opening": ("plain", "seconds", "ours_opening", "seconds"),
     "speedup_vs_trl": ("trl", "seconds", "ours_grpo", "seconds"),
+    "turned_down_vs_grpo": ("ours_turned_down", "seconds", "ours_grpo", "seconds"),
     "token_overhead": ("ours", "update_tokens", "ours", "distinct_tokens"),
     "tokens_vs_plain": ("ours", "update_tokens", "plain", "update_tokens"),
     "memory_vs_plain": ("ours", "peak_megabytes", "plain", "peak_megabytes"),
