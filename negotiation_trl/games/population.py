@@ -272,12 +272,12 @@ class Search:
         usual = 8 * total / max(count, 1e-9)
         return sorted(self.taken, key=lambda each: -(self.taken[each][1] + usual) / (self.taken[each][0] + 8))
 
-    def propose(self, seed: int, only_new: bool = False) -> Member:
+    def propose(self, seed: int) -> Member:
         rng = random.Random(seed)
         if not self.taken or rng.random() < 0.2:
             return Families(self.families).member(seed)
         leader = rng.choice(self.leaders()[:5])
-        return leader if rng.random() < 0.4 and not only_new else leader.varied(rng)
+        return leader if rng.random() < 0.4 else leader.varied(rng)
 
     def note(self, member: Member, takings: Sequence[float]) -> None:
         count, total = self.taken.get(member, (0.0, 0.0))

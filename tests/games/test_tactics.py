@@ -108,7 +108,7 @@ def test_what_a_formula_cannot_honour_is_refused(tmp_path):
         ("scripted", "scripted:boulware", {"persona": "begging"}, "has no `persona`"),
         ("scripted:oracle", "scripted:suite", {}, "scripted seller only"),
         ("scripted", "scripted:bulware", {}, "scripted:boulware"),
-        ("scripted:suite", "scripted", {}, "must be one of"),
+        ("scripted:suite", "scripted", {"role": "buyer"}, "must be one of"),
     ]:
         with pytest.raises(InputError, match=message):
             evaluate(buyer, seller, "demo", output_dir=tmp_path, **settings)

@@ -88,9 +88,10 @@ class PriceDisplay(Display):
         return f"The {name} was {money(episode, limit)}, so {possible}. Your reward was {reward}."
 
     def secret_and_signs(self, episode: State) -> list[float] | None:
-        """Its limit, and its first and last price, as shares of the list price."""
+        """Its limit, and its first and last price, as shares of the list price. One wild ask must not hide the rest."""
         view = episode.view(episode.rules.role)
-        prices = [view.limit, *view.own_offers[:1], *view.own_offers[-1:]]
+        ends = [*view.own_offers[:1], *view.own_offers[-1:]]
+        prices = [view.limit, *(min(each, 1.5 * max(view.list_price, view.limit)) for each in ends)]
         return [each / view.list_price for each in prices] if view.own_offers else None
 
     def heading(self, episode: State) -> list[str]:
