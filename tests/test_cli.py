@@ -73,7 +73,7 @@ def test_a_shipped_config_is_listed_and_printed_by_name(capsys):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("train --config quick", "Shipped are multi_issue, paper, quickstart"),
+        ("train --config quick", "Shipped are league, multi_issue, paper, quickstart"),
         ("train --accelerate_config zero9", "Shipped are cpu, multi_gpu"),
         ("train --num_processes 2", "needs an --accelerate_config"),
         ("train --max_trns 2", "Did you mean `max_turns`"),

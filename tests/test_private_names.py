@@ -17,8 +17,7 @@ def test_each_private_hook_overrides_one_that_the_libraries_have():
     hooks = {name for name, each in vars(NegotiationTrainer).items() if name[0] == "_" and inspect.isfunction(each)}
     assert {name for name in hooks if not hasattr(GRPOTrainer, name)} == {
         *own.split(),
-        "_able_to_score",
-        "_load_in_our_way",
+        *["_able_to_score", "_load_in_our_way", "_play_and_score", "_experience_of", "_with_redraws"],
     }
 
 

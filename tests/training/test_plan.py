@@ -57,7 +57,7 @@ def test_a_resumed_run_keeps_its_guard_unless_one_is_given(make_trainer, tmp_pat
 def test_a_games_rates_over_several_steps_weigh_each_episode_once(make_trainer):
     trainer = make_trainer(max_steps=3, logging_steps=3, opponent="scripted", max_turns=6)
     measured, metrics = [], trainer._setup.task.metrics
-    trainer._setup.task.learn = lambda groups: measured.append(
+    trainer._setup.task.learn = lambda groups, totals: measured.append(
         [metrics([each], 1) for group in groups for each in group]
     )
     trainer.train()

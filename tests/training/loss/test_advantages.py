@@ -70,7 +70,7 @@ def test_a_small_real_difference_keeps_its_advantage():
 
 def test_a_step_on_tied_groups_has_no_gradient_and_counts_them(make_trainer):
     dataset = Dataset.from_dict({"prompt": ["a", "b"], "pay": [1000.1, 95.3]})
-    sizes = {"num_generations": 8, "per_device_train_batch_size": 16, "max_turns": 6, "max_completion_length": 4}
+    sizes = {"num_generations": 8, "per_device_train_batch_size": 16, "max_turns": None, "max_completion_length": 4}
     trainer, gradient = train(make_trainer, train_dataset=dataset, reward_funcs=lambda pay, **_: pay, **sizes)
     assert not gradient.any()
     assert log(trainer, "metrics")[0]["frac_reward_zero_std"] == 1

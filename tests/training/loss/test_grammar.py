@@ -77,7 +77,7 @@ def length(completions, **_):
 
 
 def on_prompts(make_trainer, **settings):
-    task = {"train_dataset": PROMPTS, "reward_funcs": length, "processing_class": byte_tokenizer(), "max_turns": 6}
+    task = {"train_dataset": PROMPTS, "reward_funcs": length, "processing_class": byte_tokenizer(), "max_turns": None}
     return train(make_trainer, model=random_model(), **task, vllm_structured_outputs_regex=REGEX, **settings)
 
 

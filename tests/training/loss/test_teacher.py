@@ -19,7 +19,6 @@ from models import (
 from support import Parrot, play_out
 
 from negotiation_trl.errors import InputError
-from negotiation_trl.games.price.game import PriceGame
 from negotiation_trl.games.replies import PARTS, reply_parts
 from negotiation_trl.players.local.chat import ChatFormat
 from negotiation_trl.players.local.loading import load_config, load_tokenizer, load_weights
@@ -103,7 +102,11 @@ def test_thinking_that_the_template_opened_counts_as_thought():
     ]
 
 
-PROMPTS = {"train_dataset": Dataset.from_dict({"prompt": ["You buy."] * 2}), "max_turns": 6, "max_completion_length": 8}
+PROMPTS = {
+    "train_dataset": Dataset.from_dict({"prompt": ["You buy."] * 2}),
+    "max_turns": None,
+    "max_completion_length": 8,
+}
 
 
 @pytest.mark.parametrize("reward", [0.0, 1.0])
@@ -195,7 +198,7 @@ def test_each_turn_may_have_advice_and_a_weight_of_its_own(make_trainer, monkeyp
     def by_turn(game, episode, group, max_chars=None):
         return Feedback("", by_turn=advice[: sum(turn.role == "buyer" for turn in episode.turns)])
 
-    monkeypatch.setattr(PriceGame, "feedback", by_turn)
+    monkeypatch.setattr("negotiation_trl.games.setup.GameSetup.feedback", by_turn)
     trainer, gradient = train(make_trainer, sdpo_lambda=0, feedback_position=position, opponent="scripted", **settings)
     model, tokenizer, losses = load_weights("tiny"), load_tokenizer("tiny"), []
     for episode in trainer.episodes:

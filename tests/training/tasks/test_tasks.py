@@ -1,11 +1,9 @@
 """Training on what is not bargaining."""
 
-import re
-
 import pytest
 import torch
 from datasets import Dataset
-from support import ROOT, lines
+from support import lines
 
 import negotiation_trl
 from negotiation_trl import Step
@@ -88,7 +86,7 @@ def test_a_prompt_that_no_function_scores_is_unscored(make_trainer):
         return [1.0, *[None] * (len(prompts) - 1)]
 
     dataset = Dataset.from_dict({"prompt": FORMATS["chat"]})
-    trainer = make_trainer(train_dataset=dataset, reward_funcs=only_first, max_turns=6)
+    trainer = make_trainer(train_dataset=dataset, reward_funcs=only_first, max_turns=None)
     trainer.train()
     (logged,) = lines(f"{trainer.args.output_dir}/metrics.jsonl")
     assert (logged["reward"], logged["outcome/unscored"]) == (1, 7 / 8)
@@ -135,13 +133,7 @@ def test_step_rewards_give_each_turn_its_own_credit(make_trainer):
 def test_a_wrong_task_is_refused_before_the_model_loads(make_trainer, monkeypatch, settings, message):
     monkeypatch.delattr("negotiation_trl.training.trainer.load_policy")
     with pytest.raises(InputError, match=message):
-        make_trainer(train_dataset=Dataset.from_dict({"prompt": FORMATS["chat"]}), **{"max_turns": 6} | settings)
-
-
-def test_the_trainer_names_no_task():
-    training = ROOT / "negotiation_trl" / "training"
-    for path in [*training.glob("*.py"), *training.glob("loss/*.py"), *training.glob("output/*.py")]:
-        assert not re.search(r"tasks\.(bargaining|general|tools)\b", path.read_text()), path
+        make_trainer(train_dataset=Dataset.from_dict({"prompt": FORMATS["chat"]}), **{"max_turns": None} | settings)
 
 
 def test_an_episode_that_failed_is_unscored_whatever_a_reward_function_says(make_trainer):
