@@ -85,7 +85,7 @@ def test_the_teacher_the_reference_and_the_old_policy_are_renormalised_too(make_
     seen, forward = [], Objective.forward
 
     def noting(objective, inputs, *rest):
-        seen.append((inputs, copy.deepcopy(objective.policy.state_dict())))
+        seen.append((inputs, copy.deepcopy(objective.scorer.policy.state_dict())))
         return forward(objective, inputs, *rest)
 
     monkeypatch.setattr(Objective, "forward", noting)
