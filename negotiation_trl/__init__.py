@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .training.trainer import NegotiationTrainer
     from .ui.negotiator import Negotiator
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Action",
     "Environment",
