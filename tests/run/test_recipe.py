@@ -86,6 +86,7 @@ def test_every_shipped_recipe_runs_a_step_on_a_small_model(recipe, tmp_path, cap
     sizes = f"{SMALL} --max_completion_length 4"
     sizes += " --warm_start_steps 1" * bool(parsed.config.warm_start_steps)
     sizes += " --generation_batch_size 8" * ("generation_batch_size" in path.read_text())
+    sizes += " --min_turns 1" * bool(parsed.training_args().min_turns)
     model = image_text_checkpoint(tmp_path / "qwen") if "Qwen3.5" in parsed.model.model_name_or_path else "tiny"
     servers = ""
     if parsed.training_args().legal_moves:  # tiny has no percentages, and an action needs its tokens

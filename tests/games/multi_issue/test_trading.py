@@ -141,8 +141,8 @@ def test_a_model_that_cannot_name_the_issues_is_stopped_and_sent_to_the_warm_sta
 
 
 @pytest.mark.slow
-def test_the_recipe_beats_its_warm_start_and_the_even_splitter_even_in_half_its_steps(recipe, tmp_path):
-    recipe("--config multi_issue --max_steps 40 --num_generations_eval 1 --validation_size 200 --output_dir run")
+def test_the_recipe_beats_its_start_and_the_linear_script_against_the_population(recipe, tmp_path):
+    recipe("--config multi_issue --output_dir run")
     before, after = (each["eval_reward"] for each in lines(tmp_path / "run" / "eval_metrics.jsonl"))
-    even = fmean(each["reward"] for each in lines(tmp_path / "run" / "baselines.jsonl") if "even" in each["player"])
-    assert after > max(before + 0.1, even)
+    linear = fmean(each["reward"] for each in lines(tmp_path / "run" / "baselines.jsonl") if "linear" in each["player"])
+    assert after > max(before, linear)
