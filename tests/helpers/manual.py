@@ -30,6 +30,7 @@ NOT_RUN = {
     r"sbatch ": "it needs Slurm. test_unattended.py runs the script with stand-ins",
     r"negotiation-trl train .*--config qwen3_5": "it needs GPUs. test_recipe.py takes a step of it on a small model",
     r"negotiation-trl train .*--config smollm2_cpu": "it takes 20 minutes. test_recipe.py takes a step of it",
+    r"python benchmarks/study": "it takes an hour. test_study.py runs it shortened",
 }
 
 _SHORT_TRAINING = {
