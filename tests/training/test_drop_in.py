@@ -171,7 +171,7 @@ class ScriptConfig(NegotiationConfig):
 
 @pytest.mark.parametrize("parser", [HfArgumentParser, TrlParser])
 def test_a_scripts_own_argument_with_the_name_of_ours_is_named_in_an_error(parser):
-    with pytest.raises(ArgumentError, match="--max_turns"):
+    with pytest.raises(ArgumentError, match=r"--(role|max_turns)"):
         parser([ScriptArguments, NegotiationConfig])
 
 

@@ -113,10 +113,10 @@ def test_the_selectors_step_is_the_gradient_of_its_objective():
         ({"opponent": []}, "list is empty"),
         ({"opponent": ["scripted", "scripted"]}, "`label` of its own"),
         ({"opponent": ["tiny", {"name": "scripted", "weight": 0}]}, "entry 2: `weight`"),
-        ({"opponent": ["tiny", {"name": "scripted", "cost": 1}]}, "needs `opponent_selection: learned`"),
+        ({"opponent": ["tiny", {"name": "scripted", "cost": 1}]}, "needs `opponent_selection: .*learned`"),
         ({"opponent": {"name": "scripted", "every": 2}}, "`every` has no effect"),
-        ({"opponent": "scripted", "opponent_selection": "learned"}, "list of several"),
-        ({"selector_learning_rate": 2.0}, "needs `opponent_selection: learned`"),
+        ({"opponent": "scripted", "opponent_selection": "learned"}, "needs several"),
+        ({"selector_learning_rate": 2.0}, "needs `opponent_selection: .*learned`"),
         ({"role": "seller", "below_cost": "lift"}, "opponent is the buyer"),
     ],
 )
