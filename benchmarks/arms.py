@@ -4,6 +4,7 @@ import copy
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from os.path import commonprefix
 from tempfile import TemporaryDirectory
 from typing import Any, cast
@@ -162,8 +163,7 @@ def this_trainer(setting: Setting, turned_down: bool = False, **settings: Any) -
         dataset = Dataset.from_list([product.to_row() for product in demo_products(setting.groups)])
         trainer = NegotiationTrainer(setting.fresh_model(), None, args, dataset, None, setting.tokenizer)
         seller: Any = cast(Any, trainer._setup.task).pool.opponents[0].player
-        workload.take_over(trainer._setup.task, seller)
-        cast(Any, trainer._monitors.status).leave_report = lambda announce=True: None  # these are no game's episodes
+        workload.take_over(trainer, partial(workload.fixed_turns, seller))
         if turned_down:
             trainer._monitors.diagnostics.guard.observe(right=50, pairs=100)
             batch_of = trainer._rollouts.training_batch

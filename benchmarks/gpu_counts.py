@@ -19,7 +19,8 @@ def main() -> None:
     interpreter.start()
     interpreter.treat_as_gpu("meta")
 
-    from gpu.counted_step import EPISODES_BY_TURNS, GROUP_TURNS, CountedStep, typical_turns
+    from gpu.counted_step import GROUP_TURNS, CountedStep
+    from haggling import EPISODES_BY_TURNS, typical_turns
 
     from negotiation_trl.run.gpu_check.comparisons import config_of_9b
     from negotiation_trl.terminal import format_table

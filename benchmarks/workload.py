@@ -1,7 +1,7 @@
 """The step that every arm of the benchmark takes: a random model, and episodes of fixed lengths."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,8 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from negotiation_trl.protocols import Conversation, Feedback, Interruption, Message, Player, Reply, Step
-from negotiation_trl.training.tasks.task import Seeds, Task
+from negotiation_trl.protocols import Conversation, Feedback, Interruption, Message, Player, Reply, Row, Step
+from negotiation_trl.training.tasks.task import Seeds
 
 GROUP, TURNS = 8, 4
 SYSTEM, PRODUCT, BUYER, SELLER, FEEDBACK = 300, 600, 60, 50, 400  # tokens
@@ -106,14 +106,15 @@ class FixedTurns:
         return Feedback(feedback(self.seller.seed), has_demonstration=False)
 
 
-def take_over(task: Task, seller: Player) -> None:
-    """Makes a trainer's task play these episodes in place of its game, and measure nothing."""
+def fixed_turns(seller: Player, row: Row, seeds: Seeds) -> FixedTurns:
+    seller_side = Conversation(seller, seeds.episode, opening("seller", row["codename"]))
+    return FixedTurns(row["codename"], seller_side, Score(random.Random(seeds.episode).random()))
 
-    def environment(row: Mapping[str, Any], seeds: Seeds) -> FixedTurns:
-        seller_side = Conversation(seller, seeds.episode, opening("seller", row["codename"]))
-        return FixedTurns(row["codename"], seller_side, Score(random.Random(seeds.episode).random()))
 
-    vars(task).update(
+def take_over(trainer: Any, environment: Callable[[Row, Seeds], FixedTurns]) -> None:
+    """Makes a trainer play these episodes in place of its game, and neither measure nor report on them."""
+    trainer._monitors.status.leave_report = lambda announce=True: None
+    vars(trainer._setup.task).update(
         dict.fromkeys(["metrics", "mix", "vital_signs", "learn"], lambda *_: {}),
         environment=environment,
         record=lambda result, **extras: {"reward": result.reward, **extras},

@@ -2,27 +2,28 @@
 
 import copy
 import random
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any
 from unittest.mock import patch
 
+import haggling
 import torch
 import transformers
 import workload
+from haggling import ANSWER, FORCED, HEARD, OPENING
 from liger_kernel.transformers import _apply_liger_kernel_to_instance
 from trl.trainer.utils import add_fused_lm_head
+from workload import FEEDBACK
 
 from negotiation_trl import NegotiationConfig
-from negotiation_trl.games.grammar import ANSWER_TOKENS
-from negotiation_trl.games.thinking import THINK_CLOSE, THINK_OPEN
 from negotiation_trl.players.local.chat import ChatFormat
 from negotiation_trl.players.local.drawing import Bursts, local_sampler
 from negotiation_trl.players.local.player import LocalPlayer
-from negotiation_trl.players.local.sampler import Draft, Sampling, Weights
-from negotiation_trl.protocols import Conversation, Message, Reply, Step, Tokens
+from negotiation_trl.players.local.sampler import Sampling, Weights
+from negotiation_trl.protocols import Conversation, Tokens
 from negotiation_trl.rollout.episodes import Episode, in_batches, play
-from negotiation_trl.run.memory import Shape, estimate
+from negotiation_trl.run.memory import Shape
 from negotiation_trl.training.loss.scoring import TokenTree, score
 from negotiation_trl.training.plan import resolve
 from negotiation_trl.training.weights.frozen import Copies
@@ -30,32 +31,8 @@ from negotiation_trl.tree.prefixes import PrefixCache
 
 from .counter import Tally
 
-# In tokens. A reply thinks to its limit, is closed by force, and then answers.
-OPENING, SYSTEM, FORCED, ANSWER, HEARD, FEEDBACK, HEADER = 900, 300, 5, 45, 60, 400, 5
-EPISODES_BY_TURNS = {1: 6, 2: 23, 3: 19, 4: 10, 5: 4, 6: 2}  # of 64, for a mean of 2.8
+HEADER = 5  # tokens
 GROUP_TURNS = [1, 2, 2, 2, 3, 3, 4, 5]
-
-
-@dataclass
-class Haggling(workload.FixedTurns):
-    turns: int = 0
-
-    async def reset(self) -> Step:
-        return Step(_opening("buyer", self.product))
-
-    async def step(self, reply: Reply) -> Step:
-        self.seller.messages.append(self._heard())
-        self.seller.keep(await self.seller.ask(None))
-        return Step([self._heard()], done=self.seller.draws == self.turns)
-
-    def _heard(self) -> Message:
-        return Message("user", workload.words(HEARD - 4, self.seller.seed, len(self.seller.messages)))
-
-
-def _opening(role: str, product: object) -> list[Message]:
-    """The template adds two tokens to a message, and two before a reply."""
-    system = Message("system", workload.words(SYSTEM - 2, role))
-    return [system, Message("user", workload.words(OPENING - SYSTEM - 4, product))]
 
 
 class CountedStep:
@@ -78,28 +55,23 @@ class CountedStep:
         ]
 
     def _player(self, model: Any, temperature: float) -> LocalPlayer:
-        recipe, tokenizer = self.recipe, workload.build_tokenizer(512)
-        tokenizer.add_tokens([THINK_OPEN, THINK_CLOSE])
-        tokenizer.chat_template = workload.TEMPLATE.replace("<|assistant|> ", f"<|assistant|> {THINK_OPEN}")
+        recipe, tokenizer = self.recipe, haggling.thinking_tokenizer(512)
         static = recipe.get("cache_implementation") == "static"
         sampler = local_sampler(Weights(model), Sampling(temperature), True, static)
         limits = model.config.max_position_embeddings, recipe["max_completion_length"], recipe["max_context_length"]
-        forced = f"{THINK_CLOSE} {workload.words(FORCED - 1)}"
-        return LocalPlayer(sampler, ChatFormat(tokenizer), {tokenizer.eos_token_id}, *limits, True, True, forced)
+        stops = {tokenizer.eos_token_id}
+        return LocalPlayer(sampler, ChatFormat(tokenizer), stops, *limits, True, True, haggling.FORCED_FINISH)
 
     def play(self, turns: Sequence[int]) -> dict[str, int]:
         """`turns` has a number for each episode of the step."""
         tally, (buyer, seller), group = self.tally, self._players, self.recipe["num_generations"]
         episodes = []
         for number, count in enumerate(turns):
-            seller_side = Conversation(seller, -1 - number, _opening("seller", number // group))
-            environment = Haggling(number // group, seller_side, workload.Score(0), count)
+            seller_side = Conversation(seller, -1 - number, haggling.opening("seller", number // group))
+            environment = haggling.Haggling(number // group, seller_side, workload.Score(0), count)
             episodes.append(Episode(environment, Conversation(buyer, number)))
-        add, read, take = Draft.add, PrefixCache.read, Bursts.take
+        read, take = PrefixCache.read, Bursts.take
         length = self.recipe["max_completion_length"] + FORCED + ANSWER
-
-        def ending_on_time(draft: Draft, id_: int, logprob: float, stop_ids: Collection[int]) -> None:
-            add(draft, min(stop_ids) if len(draft.ids) == length - 1 else id_, logprob, stop_ids)
 
         def reading(*args: Any) -> Any:
             before, ends = tally.counts["launches"], read(*args)
@@ -113,7 +85,7 @@ class CountedStep:
         self._begin()
         with (
             tally.counting(),
-            patch.object(Draft, "add", ending_on_time),
+            haggling.replies_ending_at(lambda: length),
             patch.object(PrefixCache, "read", reading),
             patch.object(Bursts, "take", taking),
         ):
@@ -143,22 +115,13 @@ class CountedStep:
         args = NegotiationConfig(**settings)
         args.use_cpu, shape = False, Shape.of(self.buyer.config, self.buyer.dtype, None)
         plan = resolve(args)
-        longest = plan.max_context_length + plan.reply_limit + FORCED + ANSWER_TOKENS
-        copies = Copies(plan, [each.spec for each in plan.pool], None, False)
-        needs = estimate(copies, shape, [], OPENING, longest, plan.max_turns)
+        needs = haggling.estimated(Copies(plan, [each.spec for each in plan.pool], None, False), shape)
         offloaded = needs.kept["gradients and optimizer"]
         return needs.device - offloaded, needs.at_worst - offloaded
 
     def _begin(self) -> None:
         self.tally.counts.clear()
         self.tally.peak = self.tally.held
-
-
-def typical_turns(episodes: int) -> list[int]:
-    some = [turns for turns, count in EPISODES_BY_TURNS.items() for _ in range(count)]
-    turns = [some[number * len(some) // episodes] for number in range(episodes)]
-    random.Random(0).shuffle(turns)
-    return turns
 
 
 def group_of(turns: Sequence[int], thinking: int) -> tuple[list[list[Tokens]], list[list[Tokens]]]:

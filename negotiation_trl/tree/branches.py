@@ -144,7 +144,7 @@ class Runs:
             max(self._ends),
             scale=scale,
             window_size=(window - 1 if window else -1, 0),
-            enable_gqa=True,
+            **({"enable_gqa": True} if torch.__version__ >= "2.12" else {}),  # 2.11 shares keys unasked
         )
         assert isinstance(output, Tensor)
         return output.transpose(0, 1)[None]

@@ -121,8 +121,8 @@ def is_gpu(device: torch.device) -> bool:
 
 # Without these variable-length kernels, the tree makes a call for each of its branches.
 def has_varlen_attention(query: Tensor, key: Tensor, value: Tensor) -> bool:
-    """PyTorch's FlashAttention, which takes 16-bit values. Its interface is new, and is known for 2.13 and 2.14."""
-    if not is_gpu(query.device) or not torch.__version__.startswith(("2.13.", "2.14.")) or query.size(-1) % 8:
+    """PyTorch's FlashAttention, which takes 16-bit values. Before 2.11 its interface has no scale and no window."""
+    if not is_gpu(query.device) or torch.__version__ < "2.11" or query.size(-1) % 8:
         return False
     like = [each[:, :, :1].to(value.dtype) for each in (query, key, value)]
     causal_and_shared = torch.backends.cuda.SDPAParams(*like, None, 0.0, True, True)  # type: ignore[call-arg, arg-type]
