@@ -9,7 +9,7 @@ import argparse
 import math
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -236,6 +236,26 @@ def pretrain(model: LlamaForCausalLM, chat: ChatFormat, lessons: list[Lesson], f
         bf16=False,
         use_cpu=True,
     )
+
+
+def take_steps(model: LlamaForCausalLM, rates: list[float], folder: Path, learn: Callable[[int], float]) -> None:
+    """For a loss of the builder's own: `learn` adds a step's gradient. It carries on from a checkpoint in `folder`."""
+    optimizer, checkpoint, done = Muon(model, 0.0), folder / "checkpoint.pt", 0
+    folder.mkdir(parents=True, exist_ok=True)
+    if checkpoint.exists():
+        done, weights, moments = torch.load(checkpoint)
+        model.load_state_dict(weights)
+        optimizer.load_state_dict(moments)
+    for step in range(done + 1, len(rates) + 1):
+        loss = learn(step)
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.param_groups[0]["lr"] = rates[step - 1]
+        optimizer.step()
+        optimizer.zero_grad()
+        if step % 100 == 0:
+            print(f"step {step}: loss {loss:.3f}", flush=True)
+            torch.save((step, model.state_dict(), optimizer.state_dict()), checkpoint.with_suffix(".new"))
+            checkpoint.with_suffix(".new").replace(checkpoint)
 
 
 def main() -> None:

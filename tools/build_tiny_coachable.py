@@ -21,10 +21,10 @@ from build_tiny import (
     PROMPTS,
     SPECIAL,
     UNKNOWN,
-    Muon,
     drill_products,
     for_chat,
     llama_config,
+    take_steps,
 )
 from coachable_lessons import ASKS, MOST_TURNS, Lesson, curriculum, situation
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers
@@ -172,29 +172,17 @@ def main() -> None:
     tables = [model.model.embed_tokens, model.lm_head]
     for table in tables:
         parametrize.register_parametrization(table, "weight", BySize(numbers, len(tokenizer), config.hidden_size))
-    optimizer, checkpoint, done = Muon(model, 0.0), args.folder / "checkpoint.pt", 0
-    args.folder.mkdir(parents=True, exist_ok=True)
-    if checkpoint.exists():
-        done, weights, moments = torch.load(checkpoint)
-        model.load_state_dict(weights)
-        optimizer.load_state_dict(moments)
 
     rates = [peak * min((at + 1) / 40, 1 - at / steps) for steps, peak in STAGES for at in range(steps)]
     codes, skills_end = situation_codes(numbers, len(tokenizer)), STAGES[0][0]
-    for step in range(done + 1, len(rates) + 1):
+
+    def learn(step: int) -> float:
         if step == skills_end + 1:
             model.model.norm.weight.data[:CODE_SIZE] = 0.25
         batch = [encode(lesson, tokenizer.backend_tokenizer) for lesson in curriculum(products, step, BATCH)]
-        loss = learn_from(model, batch, codes if step > skills_end else None)
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.param_groups[0]["lr"] = rates[step - 1]
-        optimizer.step()
-        optimizer.zero_grad()
-        if step % 100 == 0:
-            print(f"step {step}: loss {loss:.3f}", flush=True)
-            torch.save((step, model.state_dict(), optimizer.state_dict()), checkpoint.with_suffix(".new"))
-            checkpoint.with_suffix(".new").replace(checkpoint)
+        return learn_from(model, batch, codes if step > skills_end else None)
 
+    take_steps(model, rates, args.folder, learn)
     for table in tables:
         parametrize.remove_parametrizations(table, "weight")
     model.lm_head.weight.data[:, :CODE_SIZE] = 0

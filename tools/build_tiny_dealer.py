@@ -46,7 +46,7 @@ def curriculum(rng: random.Random) -> Iterator[Lesson]:
                 else each
                 for each in lesson.messages
             ]
-            yield replace(lesson, messages=tuple(MANNER.as_read(silent, game, role, lesson.view)))
+            yield replace(lesson, messages=tuple(MANNER.as_read(silent, game, lesson.view)))
 
 
 def main() -> None:

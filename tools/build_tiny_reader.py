@@ -15,7 +15,7 @@ from itertools import islice
 from pathlib import Path
 
 import torch
-from build_tiny import SPECIAL, Muon, for_chat, llama_config
+from build_tiny import SPECIAL, for_chat, llama_config, take_steps
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import pad_sequence
@@ -66,7 +66,7 @@ def conversations(rng: random.Random) -> Iterator[str]:
         product = Product("goods", "Goods", price, budget, cost)
         (episode,) = play_scripts(game, [product], PUPILS, Families(TRAINED_ON), rng.getrandbits(64))
         if lesson := lesson_from(episode, role, game):
-            messages = MANNER.as_read(lesson.messages, game, role, lesson.view)
+            messages = MANNER.as_read(lesson.messages, game, lesson.view)
             yield "".join(f"<|{each.role}|>{each.content}<|end|>" for each in messages)
 
 
@@ -109,30 +109,19 @@ def main() -> None:
     tables = [model.model.embed_tokens, model.lm_head]
     for table in tables:
         parametrize.register_parametrization(table, "weight", BySize(config.hidden_size))
-    optimizer, checkpoint, done = Muon(model, 0.0), args.folder / "checkpoint.pt", 0
-    args.folder.mkdir(parents=True, exist_ok=True)
-    if checkpoint.exists():
-        done, weights, moments = torch.load(checkpoint)
-        model.load_state_dict(weights)
-        optimizer.load_state_dict(moments)
-
     pad, (deal,) = tokenizer.pad_token_id, tokenizer.encode(" [DEAL]")
-    for step in range(done + 1, args.steps + 1):
+
+    def learn(step: int) -> float:
         rng, mean = random.Random(step), 0.0
         for third in range(3):  # short, middling and long talks apart, so that each needs little padding
             start = rng.randrange(third * len(rows) // 3, (third + 1) * len(rows) // 3 - 256)
             batch = pad_sequence(rng.sample(rows[start : start + 256], BATCH // 3), True, pad)
             (loss := loss_of(model, batch, pad, deal) / 3).backward()
             mean += loss.item()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.param_groups[0]["lr"] = 8e-3 * min(step / 40, 1 - (step - 1) / args.steps)
-        optimizer.step()
-        optimizer.zero_grad()
-        if step % 200 == 0:
-            print(f"step {step}: loss {mean:.3f}", flush=True)
-            torch.save((step, model.state_dict(), optimizer.state_dict()), checkpoint.with_suffix(".new"))
-            checkpoint.with_suffix(".new").replace(checkpoint)
+        return mean
 
+    rates = [8e-3 * min((at + 1) / 40, 1 - at / args.steps) for at in range(args.steps)]
+    take_steps(model, rates, args.folder, learn)
     for table in tables:
         parametrize.remove_parametrizations(table, "weight")
     folder = args.folder / "tiny_reader"

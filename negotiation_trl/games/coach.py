@@ -47,8 +47,8 @@ class Situation(NamedTuple):
     @classmethod
     def of(cls, view: View) -> "Situation":
         theirs = view.utility(view.other_offer) if view.other_offers else view.by_list_price(1.0)
-        answered = view.speaks_first or not view.is_last_turn
-        return cls(view.turns_left / view.max_turns, float(bool(view.other_offers)), _bounded(theirs), float(answered))
+        left, answered = view.turns_left / view.max_turns, not view.has_last_word
+        return cls(left, float(bool(view.other_offers)), _bounded(theirs), float(answered))
 
 
 class Transition(NamedTuple):

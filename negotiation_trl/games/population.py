@@ -212,8 +212,7 @@ class Member(Script):
         table = Table(view, self.traits, rng)
         if isinstance(wish := FAMILIES[self.family].rule(table), Action):
             return wish
-        has_last_word = view.is_last_turn and not view.speaks_first
-        demand = table.reserve if has_last_word else max(wish, table.reserve)
+        demand = table.reserve if view.has_last_word else max(wish, table.reserve)
         return holding_out_for(demand, view, table.trades > 0.5)
 
     def talk(self, view: View, action: Action, rng: random.Random) -> str:

@@ -100,6 +100,11 @@ class View:
         return not self.turns_left
 
     @property
+    def has_last_word(self) -> bool:
+        """Whether the talks end with this turn, so that an offer could not be taken."""
+        return self.is_last_turn and not self.speaks_first
+
+    @property
     def on_offer(self) -> float | None:
         """The utility of accepting now, if that is allowed."""
         return self.utility(self.other_offer) if self.accept else None

@@ -6,7 +6,6 @@ from typing import Any
 
 from ..errors import InputError, check_choice
 from ..games.price.game import PriceGame
-from ..games.rules import Role
 from ..games.setup import GameSetup
 from ..games.state import legal_pattern
 from ..games.words import in_percentages
@@ -63,7 +62,7 @@ class Manner:
     def needs_a_game(self) -> bool:
         return bool(self.changed.keys() & {*SETTINGS})
 
-    def check(self, game: GameSetup, role: Role) -> None:
+    def check(self, game: GameSetup) -> None:
         if self.legal_moves:
             game.need_legal("`legal_moves`")
         if self.stands_by_offers and not isinstance(game.game, PriceGame):
@@ -71,11 +70,11 @@ class Manner:
         if self.offers_in == "percent":
             game.words.in_percent(None)
 
-    def legal(self, game: GameSetup, role: Role, view: Any) -> Pattern:
+    def legal(self, game: GameSetup, view: Any) -> Pattern:
         view = view.without_going_back() if self.stands_by_offers else view
         return legal_pattern(view) if self.offers_in == "money" else game.words.in_percent(view).legal()
 
-    def as_read(self, messages: Sequence[Message], game: GameSetup, role: Role, view: Any) -> list[Message]:
+    def as_read(self, messages: Sequence[Message], game: GameSetup, view: Any) -> list[Message]:
         """A side's conversation as the model is shown it."""
         shown = in_percentages(messages, game.words.in_percent(view)) if self.offers_in == "percent" else list(messages)
         replies = [at for at, message in enumerate(shown) if message.role == "assistant"]
@@ -85,9 +84,9 @@ class Manner:
             shown[at] = replace(shown[at], content=f"{shown[at].content}\n{LAST_TURN}")
         return shown
 
-    def seat(self, player: Player, game: GameSetup, role: Role) -> Player:
+    def seat(self, player: Player, game: GameSetup) -> Player:
         """The player as the game meets it."""
-        return _Seated(player, self, game, role) if self.needs_a_game else player
+        return _Seated(player, self, game) if self.needs_a_game else player
 
 
 @dataclass(frozen=True)
@@ -95,15 +94,14 @@ class _Seated:
     player: Player
     manner: Manner
     game: GameSetup
-    role: Role
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.player, name)
 
     async def reply(self, request: Request) -> Reply:
         if self.manner.legal_moves:
-            request = replace(request, legal=self.manner.legal(self.game, self.role, request.view))
-        messages = self.manner.as_read(request.messages, self.game, self.role, request.view)
+            request = replace(request, legal=self.manner.legal(self.game, request.view))
+        messages = self.manner.as_read(request.messages, self.game, request.view)
         reply = await self.player.reply(replace(request, messages=tuple(messages)))
         if self.manner.offers_in == "money":
             return reply

@@ -22,6 +22,8 @@ class Member:
     cost: float = 0.0  # taken from the selector's reward
 
     def __post_init__(self) -> None:
+        if (name := self.spec.name or "").startswith(STRANGERS):
+            raise InputError(f"{name} is held out for `eval`, to show how a model does against strangers. Remove it.")
         check_number("weight", self.weight, 1e-6, 1e6)
         check_number("cost", self.cost, 0, 1e6)
         if not isinstance(self.label, str) or not self.label.isprintable() or not self.label or "/" in self.label:
@@ -59,8 +61,6 @@ def _is_group(name: object) -> bool:
 
 def _label(spec: PlayerSpec) -> str:
     name = spec.name or "initial"
-    if name.startswith(STRANGERS):
-        raise InputError(f"{name} is held out for `eval`, to show how a model does against strangers. Remove it.")
     if spec.kind == "script":
         name = name.partition("(")[0]  # a member's traits
     if spec.kind == "server":

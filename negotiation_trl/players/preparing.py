@@ -109,15 +109,13 @@ def prepare_player(spec: PlayerSpec, side: Side, game: GameSetup) -> tuple[Calla
     manner = side.manner_of(spec)
     if not side.in_a_game and manner.needs_a_game:
         raise InputError(f"`{next(iter(manner.changed))}` needs a game. Turn it off in the player's spec.")
-    manner.check(game, side.role)
+    manner.check(game)
     if spec.kind == "server":
         from .remote import RemotePlayer
 
         player = RemotePlayer(spec, *side.sampling_of(spec), is_opponent=side.role != game.rules.role)
         # A bare URL may serve another model tomorrow, which a resume or a comparison must notice.
-        return lambda: manner.seat(player, game, side.role), {
-            "name": f"{str(spec.name).partition('#')[0]}#{player.model}"
-        }
+        return lambda: manner.seat(player, game), {"name": f"{str(spec.name).partition('#')[0]}#{player.model}"}
     return _prepare_model(str(spec.name), spec, side, game), {}
 
 
@@ -161,6 +159,6 @@ def _prepare_model(name: str, spec: PlayerSpec, side: Side, game: GameSetup) -> 
     def load() -> Player:
         model = load_weights(name, dtype=torch.float32 if device.type == "cpu" else "auto")
         player = side.local_player(spec, Weights(model.requires_grad_(False).to(device)), chat)
-        return manner.seat(player, game, side.role)
+        return manner.seat(player, game)
 
     return load

@@ -35,9 +35,7 @@ class _Declines:
 def first_turn(server: RemotePlayer, game: GameSetup, scenario: Scenario, manner: Manner) -> list[list[str]]:
     """Rows for the dry run's table. A script takes the policy's side."""
     once, role = _Once(server), game.rules.role
-    environment = GameEnvironment(
-        replace(game, own_reward=None), scenario, manner.seat(once, game, OTHER[role]), seed=0
-    )
+    environment = GameEnvironment(replace(game, own_reward=None), scenario, manner.seat(once, game), seed=0)
     play([Episode(environment, Conversation(game.script("scripted", role) if game.has_legal else _Declines(), seed=0))])
     if not once.given:
         return []

@@ -109,12 +109,12 @@ def _check_units(action: str, offers_in: str) -> None:
 
 def _in_manner(lesson: Lesson, game: GameSetup, manner: Manner, max_tokens: int) -> Lesson:
     """As the model will read it, and without words that its grammar will have no room for."""
-    messages, role = list(lesson.messages), lesson.role
-    if role is None or lesson.view is None:
+    messages = list(lesson.messages)
+    if lesson.view is None:
         return lesson
-    if manner.legal_moves and not has_room_for_talk(manner.legal(game, role, lesson.view), max_tokens):
+    if manner.legal_moves and not has_room_for_talk(manner.legal(game, lesson.view), max_tokens):
         messages = [
             replace(each, content=f"Action: {talk_and_action(each.content)[1]}") if each.role == "assistant" else each
             for each in messages
         ]
-    return replace(lesson, messages=tuple(manner.as_read(messages, game, role, lesson.view)))
+    return replace(lesson, messages=tuple(manner.as_read(messages, game, lesson.view)))

@@ -137,7 +137,7 @@ def test_a_model_that_stands_by_its_offers_can_repeat_or_improve_one_and_never_g
         for percent in range(1, 200):
             price = episode.read(in_money(f"Action: [{tag}] {percent}%")).action.terms
             written = f"[{tag}] {percent}%" if offers_in == "percent" else f"[{tag}] ${price / 100:.2f}"
-            if re.fullmatch(manner.legal(game, role, view).regex, written):
+            if re.fullmatch(manner.legal(game, view).regex, written):
                 open_prices.add(price)
         assert max(away * (price - view.own_offer) for price in open_prices) == 0
         assert min(away * (price - view.limit) for price in open_prices) >= 0

@@ -114,9 +114,7 @@ def test_a_server_is_sent_percentages_and_the_grammar(server):
 def test_the_last_turn_and_no_other_is_announced_to_that_side_alone(role, turns):
     game = price_game(max_turns=turns)
     sides = {each: Parrot(["Action: [REJECT]"]) for each in ("buyer", "seller")}
-    play_out(
-        *(Manner(announce_last_turn=each == role).seat(side, game, each) for each, side in sides.items()), game=game
-    )
+    play_out(*(Manner(announce_last_turn=each == role).seat(side, game) for each, side in sides.items()), game=game)
     for each, side in sides.items():
         told = [request.messages[-1].content.endswith("\nLast turn.") for request in side.requests]
         assert told == [False] * (turns - 1) + [each == role]

@@ -138,7 +138,7 @@ def _game_settings(game: GameSetup, record: Record) -> Iterator[str]:
         yield f"Before its last turn, add the line `{LAST_TURN}` to the end of the user message."
     if manner.legal_moves:
         view = game.begin(game.catalog.read("demo", Reading())[0]).view(role)
-        grammar = reply_grammar(manner.legal(game, role, view), record["max_tokens"], Frame())
+        grammar = reply_grammar(manner.legal(game, view), record["max_tokens"], Frame())
         yield (
             "It was trained under a grammar (`legal_moves`), and needs it. This one is for the first turn of a demo "
             "scenario. At each turn, make `ACTION` list the offers that are within its limit and, if it may accept the "

@@ -59,7 +59,7 @@ class Bargaining(Task[State]):
         plain = make_game(plan.game, vars(plan), oracle_feedback=plan.feedback == "oracle", own_reward=own_reward)
         self.game = replace(plain, prompts=recorded.prompts_or(plain.prompts).changed(plan.prompts))
         self.manner = Manner.of(recorded.manner.unless(plan).changed | self.manner.changed)
-        self.manner.check(self.game, self.game.rules.role)
+        self.manner.check(self.game)
         # Prompts that the policy learned in a warm start mean nothing to another model.
         self.pool = Pool(plan, self.game, plain.prompts.changed(plan.prompts), self.manner)
         if "coach" in (plan.turn_credit, plan.feedback):
@@ -87,7 +87,7 @@ class Bargaining(Task[State]):
 
     def _check_room_for_actions(self, scenarios: Sequence[Scenario], chat: ChatFormat, is_thinking: bool) -> None:
         plan, views = self._plan, (self.game.begin(each).view(role) for each in scenarios for role in self.game.roles)
-        longest = max((self.manner.legal(self.game, view.role, view) for view in views), key=lambda each: each.longest)
+        longest = max((self.manner.legal(self.game, view) for view in views), key=lambda each: each.longest)
         # To accept an offer takes a letter more than to make one.
         least = least_tokens(longest, vocabulary_of(chat).frame(is_thinking=is_thinking)) + 1
         if plan.reasoning != "native" and plan.reply_limit < least:
@@ -136,12 +136,12 @@ class Bargaining(Task[State]):
             opponent.load(frozen, chat)
 
     def seat(self, policy: Player) -> Player:
-        return self.manner.seat(policy, self.game, self.game.rules.role)
+        return self.manner.seat(policy, self.game)
 
     def reading(self, result: State) -> Callable[[Sequence[Message]], list[Message]] | None:
         if not self.manner.needs_a_game:
             return None
-        return partial(self.manner.as_read, game=self.game, role=result.rules.role, view=result.view(result.rules.role))
+        return partial(self.manner.as_read, game=self.game, view=result.view(result.rules.role))
 
     def environment(self, row: Row, seeds: Seeds) -> GameEnvironment:
         environment = self.pool.environment(self.game, self.game.scenario(row), seeds)

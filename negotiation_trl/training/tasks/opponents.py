@@ -47,7 +47,7 @@ class Opponent:
         self._side = replace(self._side, policys_manner=manner)
         self._side.check(spec)
         self.manner = self._side.manner_of(spec)
-        self.manner.check(game, role)
+        self.manner.check(game)
         self._load: Callable[[], Player] | None = None
         self._found: Record = {}
         self.searches: dict[Role, Search] = {}  # by the policy's role, as `scripts` are
@@ -76,7 +76,7 @@ class Opponent:
         elif spec.is_policy:
             weights = frozen.snapshots[spec.snapshot_every] if spec.kind == "snapshot" else frozen.initial
             player = self._side.local_player(spec, weights, chat)
-            self.player = self.manner.seat(player, self.game, self._side.role)
+            self.player = self.manner.seat(player, self.game)
 
     def for_group(self, role: Role, seeds: Seeds) -> tuple[Player, int]:
         """Against a policy in that role, with its seed. A group meets one member of the population, with one luck."""

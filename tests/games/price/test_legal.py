@@ -92,7 +92,7 @@ def test_the_prices_that_a_buyer_can_name_do_not_tell_its_budget():
 def test_talk_reaches_the_other_side_with_no_percentage(talk, heard):
     seller = Parrot(["Action: [QUIT]"])
     play_out(
-        IN_PERCENT.seat(Parrot([f"Thought: up to 100%\nTalk: {talk}\nAction: [BUY] 55%"]), price_game(), "buyer"),
+        IN_PERCENT.seat(Parrot([f"Thought: up to 100%\nTalk: {talk}\nAction: [BUY] 55%"]), price_game()),
         seller,
     )
     assert (
@@ -107,7 +107,7 @@ def test_each_side_reads_its_own_percentages_and_the_log_has_money(currency, sig
     game = price_game(currency=currency)
     buyer = Parrot(["Action: [BUY] 50%", "Thought: Fair.\nAction: [DEAL] 88%"])
     seller = Parrot(["Talk: Your 100% is low.\nAction: [SELL] 175%"])
-    (played,) = play_out(IN_PERCENT.seat(buyer, game, "buyer"), IN_PERCENT.seat(seller, game, "seller"), game=game)
+    (played,) = play_out(IN_PERCENT.seat(buyer, game), IN_PERCENT.seat(seller, game), game=game)
     episode = played.environment.result
     assert (episode.deal, episode.reward) == (7000, 0.25)
     told = ["\n".join(each.content for each in side.requests[-1].messages) for side in (buyer, seller)]
@@ -142,5 +142,5 @@ def test_each_side_reads_its_own_percentages_and_the_log_has_money(currency, sig
     ],
 )
 def test_without_a_grammar_the_referee_judges_a_percentage_as_it_does_a_price(action, outcome):
-    (played,) = play_out(IN_PERCENT.seat(Parrot([f"Action: {action}"]), price_game(), "buyer"), Parrot(["[QUIT]"]))
+    (played,) = play_out(IN_PERCENT.seat(Parrot([f"Action: {action}"]), price_game()), Parrot(["[QUIT]"]))
     assert played.environment.result.ending == replay(to_record(played.environment.result)).ending == outcome

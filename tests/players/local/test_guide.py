@@ -18,7 +18,7 @@ def play(player, game="price", role="buyer", offers_in="money", count=12, **rule
     game = make_game(game, settings := {"max_turns": 3, "role": role, **rules})
     game = make_game(game.name, settings, prompts=game.prompts.changed("brief"))
     scenarios = [game.scenario(row) for row in load_catalog("demo", game=game.name)["train"].select(range(count))]
-    seated = Manner(True, offers_in).seat(player, game, role)
+    seated = Manner(True, offers_in).seat(player, game)
     return play_out(seated, game.script("scripted", OTHER[role]), scenarios, game)
 
 
@@ -96,7 +96,7 @@ def test_forced_tokens_take_no_step_and_no_token_is_read_twice_and_the_head_is_n
     model, game = random_model(), make_game()
     passes, widths = count_tokens(model), []
     model.lm_head.register_forward_hook(lambda _, inputs, logits: widths.append(logits.size(-1)))
-    player = Manner(True, "percent").seat(local_player(model, byte_tokenizer(), max_tokens=22), game, "buyer")
+    player = Manner(True, "percent").seat(local_player(model, byte_tokenizer(), max_tokens=22), game)
     for seed in range(6):
         passes.clear()
         (episode,) = play_out(player, game.script("scripted", "seller"), [LAMP], game, seeds=[seed])
