@@ -124,7 +124,9 @@ class CoachPlayer(Script):
 
 
 class Coach:
-    def __init__(self) -> None:
+    def __init__(self, as_played: bool = False) -> None:
+        """A regret that is to be an advantage needs `as_played`: holding out only pays for one who can then close."""
+        self._as_played = as_played
         self._memory = defaultdict[Role, deque[Transition]](partial(deque, maxlen=MEMORY))
         self.players: dict[Role, CoachPlayer] = {}
 
@@ -170,7 +172,7 @@ class Coach:
 
         self._memory[role].extend(transitions)
         if len(self._memory[role]) >= LEAST_TURNS:
-            self.players[role] = CoachPlayer(fit(self._memory[role]))
+            self.players[role] = CoachPlayer(fit(self._memory[role], self._as_played))
 
 
 def _turns_of(episode: State, reward: float) -> list[Made]:

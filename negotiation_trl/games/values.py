@@ -29,7 +29,7 @@ class Values:
     taken: Array  # the chance that the other side takes an offer
     stays: Array  # if not, the chance that it answers
     worth: Array  # of a deal
-    later: Array  # the value of the next turn, played as well as possible
+    later: Array  # the value of the next turn
     no_deal: Array
     bounds: Array  # of all values
 
@@ -75,8 +75,8 @@ class Values:
         return taken * self._worth(situations, utilities), (1 - taken) * stays
 
 
-def fit(transitions: Sequence[Transition]) -> Values:
-    """Fitted Q-iteration."""
+def fit(transitions: Sequence[Transition], as_played: bool) -> Values:
+    """Later turns are worth what they earned `as_played`, or else what the best play would earn."""
     situations = np.array([each.situation for each in transitions])
     utility, reward = np.array([(each.utility, each.reward) for each in transitions]).T
     offered, dealt, went_on = np.array([(not each.accepts, each.dealt, bool(each.after)) for each in transitions]).T
@@ -86,20 +86,22 @@ def fit(transitions: Sequence[Transition]) -> Values:
     no_deal = endings.mean() if len(endings) else 0.0
     gains = reward[dealt] - no_deal
 
-    features = _later_features(situations[went_on], utility[went_on])
+    solve = _least_squares(_later_features(situations[went_on], utility[went_on]))
     values = Values(
         _near_those_tried(utility[offered]),
         _logistic(_taken_features(situations, utility)[answered], dealt[answered]),
         _logistic(_stays_features(situations, utility)[refused], went_on[refused]),
         _least_squares(_worth_features(situations, utility)[dealt]) @ gains,
-        np.zeros(features.shape[1]),
+        solve @ (reward[went_on] - no_deal) if as_played else np.zeros(len(solve)),
         np.array(no_deal),
         np.array([gains.min(initial=0), gains.max(initial=0)]),
     )
+    if as_played:
+        return values
 
-    # Only `later` changes from one round to the next, and each round looks one turn further ahead.
+    # Fitted Q-iteration. Only `later` changes from one round to the next, and each round looks one turn further ahead.
     pairs = _with_each_offer(after, values.offers)
-    (now, goes_on), later_features, solve = values._prospects(*pairs), _later_features(*pairs), _least_squares(features)
+    (now, goes_on), later_features = values._prospects(*pairs), _later_features(*pairs)
     ending = (values._worth(after, after[:, 2]) * after[:, 1]).clip(0)  # by accepting or quitting
     for _ in np.unique(after[:, 0]):
         offering = (now + goes_on * (later_features @ values.later).clip(0, values.bounds[1])) * _is_open(*pairs)

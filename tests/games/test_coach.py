@@ -76,6 +76,16 @@ def test_it_follows_a_reward_that_wants_something_else(plain):
     assert plain(against_a_plain_seller(40, 56), lambda each: -float(each.deal is not None))[1].weight == 1
 
 
+def test_as_played_it_blames_holding_out_by_a_buyer_that_then_fails_to_close():
+    """The seller takes $64 at once, or $56 at the end. This buyer seldom goes so far on its last turn."""
+    seen = [negotiate(f"[BUY] ${first}", f"[DEAL] ${first}", max_turns=2) for first in (64, 68, 72)] * 8
+    lasts = [28, 32, 36, 40, 44, 48, 52, 56, 60]
+    seen += [against_a_plain_seller(first, last) for first in range(24, 64, 8) for last in lasts]
+    holds_out = against_a_plain_seller(32, 56)
+    assert review(Coach(), [*seen, holds_out])[-1][0] is None
+    assert review(Coach(as_played=True), [*seen, holds_out])[-1][0].regret > 0.1
+
+
 def test_it_is_silent_until_it_has_seen_enough_and_learns_nothing_from_an_unscored_episode():
     coach, episode = Coach(), against_a_plain_seller(40, 32)
     assert review(coach, [episode] * 100, lambda _: math.nan) == [None] * 100

@@ -64,7 +64,7 @@ class Bargaining(Task[State]):
         self.pool = Pool(plan, self.game, plain.prompts.changed(plan.prompts), self.manner)
         if "coach" in (plan.turn_credit, plan.feedback):
             self.game.need_legal("The coach")
-            self.coach = Coach()
+            self.coach = Coach(as_played=plan.turn_credit == "coach")
         self._pooled = len(self.pool.opponents) > 1
         self._seen_before = recorded.run.trained_on
         self._trained_on = self._seen_before
