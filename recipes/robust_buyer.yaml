@@ -10,13 +10,13 @@ min_turns: 3
 max_turns: 8
 first_mover: either
 
-max_steps: 120
+max_steps: 400
 num_generations: 4
 per_device_train_batch_size: 128 # 32 situations
 num_iterations: 2 # to play a batch costs more than to learn from it
 temperature: 1.5 # or it hardly leaves the schedule that it opened with
 max_completion_length: 24
-learning_rate: 1.5e-3
+learning_rate: 1.0e-3
 adam_beta1: 0.6
 scale_rewards: none
 sdpo_lambda: 1.0 # GRPO alone: this model cannot read feedback
