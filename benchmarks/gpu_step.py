@@ -46,10 +46,8 @@ def measure(recipe: Recipe, worst: bool) -> dict[str, float]:
     rows = Dataset.from_list([product.to_row() for product in demo_products(128)])
     trainer = NegotiationTrainer(model, args=args, train_dataset=rows, peft_config=get_peft_config(recipe.model))
     plan, task = trainer.run_plan, cast(Any, trainer._setup.task)
-    episodes, seller = (
-        plan.per_device_train_batch_size * args.gradient_accumulation_steps,
-        task.pool.opponents[0].player,
-    )
+    seller = task.pool.opponents[0].player
+    episodes = plan.per_device_train_batch_size * args.gradient_accumulation_steps
     turns = iter([plan.max_turns] * episodes if worst else haggling.typical_turns(episodes))
 
     def environment(row: Mapping[str, Any], seeds: Seeds) -> haggling.Haggling:
@@ -95,7 +93,7 @@ def main() -> None:
         flags += ["--model_name_or_path", str(args.folder), "--output_dir", output, "--max_steps", "2"]
         flags += ["--save_strategy", "no", "--logging_steps", "1", "--disable_tqdm", "true"]
         figures = measure(parse_recipe("qwen3_5_9b_lora", flags), args.worst)
-    print(json.dumps({name: round(value, 1) for name, value in figures.items()}))
+    print(json.dumps({name: round(value, 3) for name, value in figures.items()}))
 
 
 if __name__ == "__main__":

@@ -41,3 +41,13 @@ def test_the_quick_benchmark_counts_the_tokens_of_its_workload_and_none_is_compu
     assert figures["tokens_vs_plain"] == pytest.approx(0.22, abs=0.005)
     assert figures["token_overhead"] == 1
     assert {"speedup_vs_plain", "speedup_vs_trl"} <= figures.keys()
+
+
+@pytest.mark.slow
+def test_a_gpu_recipes_step_is_timed_in_miniature(tmp_path):
+    small = "--num_generations 2 --per_device_train_batch_size 2 --gradient_accumulation_steps 1 --bf16 false"
+    small += " --dtype float32 --max_completion_length 16 --max_turns 2"
+    result = run_command("python", "benchmarks/gpu_step.py", tmp_path / "model", "--toy", "--worst", *small.split())
+    assert result.returncode == 0, result.stderr[-4000:]
+    figures = json.loads(result.stdout.splitlines()[-1])
+    assert min(figures[f"seconds/{phase}"] for phase in ("play", "update")) > 0
