@@ -9,6 +9,7 @@ from statistics import fmean, median
 from tempfile import TemporaryDirectory
 
 import study_tasks
+import torch
 from transformers import LlamaConfig, LlamaForCausalLM, PrinterCallback, TrainerCallback, set_seed
 
 from negotiation_trl import NegotiationConfig, NegotiationTrainer, Reply, Request, load_catalog
@@ -16,11 +17,13 @@ from negotiation_trl.players.local.loading import load_tokenizer
 from negotiation_trl.storage.formats import Record
 from negotiation_trl.terminal import format_table
 
-STEPS = 6
+STEPS, TURNS = 6, 2
 # A random model, large enough that arithmetic takes most of the time, and not Python.
 SHAPE: Record = {"hidden_size": 384, "intermediate_size": 1024, "num_hidden_layers": 4, "num_attention_heads": 4}
 TALK = "It is a fine piece, and I have had much interest in it this week. " * 2
 ALONE: Record = {"sdpo_lambda": 1, "sdpo_lambda_final": 1}
+UPDATE = ["teacher", "reference", "update"]  # the phases of a step that it is made of
+METHODS: dict[str, Record] = {"teacher": {"teacher_guard": False}, "grpo": ALONE}
 
 
 @dataclass
@@ -44,25 +47,16 @@ class Clock(TrainerCallback):
         self.ends.append(time.perf_counter())
 
 
-def timed(turns: int, wait: float, overlap: bool) -> dict[str, float]:
+def timed(method: Record, wait: float, overlap: bool) -> dict[str, float]:
     """The medians of a step, but for the first and the last. The opponent opens, so it is waited for at each turn."""
-    settings: Record = {
-        "opponent": Distant(wait / turns),
-        "first_mover": "seller",
-        "max_turns": turns,
-        "max_steps": STEPS,
-    }
-    settings |= {
-        "per_device_train_batch_size": 8,
-        "max_completion_length": 32,
-        "legal_moves": True,
-        "prompts": "brief",
-    }
+    settings: Record = {"opponent": Distant(wait / TURNS), "first_mover": "seller", "max_turns": TURNS}
+    settings |= {"max_steps": STEPS, "per_device_train_batch_size": 8, "max_completion_length": 32}
+    settings |= {"legal_moves": True, "prompts": "brief"}
     set_seed(0)
     tokenizer = load_tokenizer("tiny-trader")  # which spells any text
     config = LlamaConfig(vocab_size=len(tokenizer), eos_token_id=tokenizer.eos_token_id, **SHAPE)
     with TemporaryDirectory() as folder:
-        args = NegotiationConfig(folder, overlap=overlap, **study_tasks.QUIET | ALONE | settings)
+        args = NegotiationConfig(folder, overlap=overlap, **study_tasks.QUIET | method | settings)
         trainer = NegotiationTrainer(
             LlamaForCausalLM(config),
             lambda prompts, **_: list(range(len(prompts))),  # no group is tied, so each update has as much to do
@@ -74,21 +68,18 @@ def timed(turns: int, wait: float, overlap: bool) -> dict[str, float]:
         trainer.remove_callback(PrinterCallback)
         trainer.train()
     logs = trainer.state.log_history[1 : STEPS - 1]
-    phases = {name: median(log[f"seconds/{name}"] for log in logs) for name in ("play", "update")}
+    phases = {"play": median(log["seconds/play"] for log in logs)}
+    phases["update"] = median(sum(log[f"seconds/{name}"] for name in UPDATE) for log in logs)
     return phases | {"step": median(later - earlier for earlier, later in pairwise(clock.ends[:-1]))}
 
 
-def speed(turns: int) -> None:
-    at_once = timed(turns, 0, overlap=False)
-    runs = {
-        "no waiting": at_once,
-        **{name: timed(turns, at_once["update"], name == "overlap") for name in ("in turn", "overlap")},
-    }
-    print(
-        format_table(
-            [["seconds", *at_once], *([name, *(f"{x:.2f}" for x in run.values())] for name, run in runs.items())]
-        )
-    )
+def speed(method: Record) -> None:
+    torch.set_num_threads(1)  # a core each for play and the update
+    at_once = timed(method, 0, overlap=False)
+    runs = {"no waiting": at_once}
+    runs |= {name: timed(method, at_once["update"], name == "overlap") for name in ("in turn", "overlap")}
+    rows = [[name, *(f"{seconds:.2f}" for seconds in run.values())] for name, run in runs.items()]
+    print(format_table([["seconds", *at_once], *rows]))
     print(f"Overlap makes a step {runs['in turn']['step'] / runs['overlap']['step']:.2f} times as fast.")
 
 
@@ -107,10 +98,10 @@ def main() -> None:
     parser.add_argument(
         "--reward", choices=list(study_tasks.TASKS), help="train GRPO on three seeds of this task instead"
     )
-    parser.add_argument("--turns", type=int, default=2)
+    parser.add_argument("--method", choices=list(METHODS), default="teacher", help="of the timed steps (teacher)")
     parser.add_argument("--learning-rate", type=float, default=5e-4)
     args = parser.parse_args()
-    reward(args.reward, args.learning_rate) if args.reward else speed(args.turns)
+    reward(args.reward, args.learning_rate) if args.reward else speed(METHODS[args.method])
 
 
 if __name__ == "__main__":

@@ -35,9 +35,10 @@ def test_each_rank_has_the_forks_the_coach_and_the_guard_of_one_process_and_they
     assert (resumed / "model.safetensors").read_bytes() == (two / "model.safetensors").read_bytes()
 
 
-def test_under_overlap_two_ranks_play_and_learn_as_one(tmp_path):
+@pytest.mark.parametrize("config", ["multi_gpu", "zero2_offload_cpu", "zero3_offload"])
+def test_under_overlap_two_ranks_play_and_learn_as_one(tmp_path, config):
     flags = f"{STEPS} --overlap true --opponent scripted"
-    one, two = launch("cpu", 1, tmp_path / "one", flags), launch("multi_gpu", 2, tmp_path / "two", flags)
+    one, two = launch("cpu", 1, tmp_path / "one", flags), launch(config, 2, tmp_path / "two", flags)
     assert lines(two / "episodes.jsonl") == lines(one / "episodes.jsonl")
     first, second = (lines(each / "metrics.jsonl")[1] for each in (one, two))
     assert second["grad_norm"] == pytest.approx(first["grad_norm"], rel=1e-3)
