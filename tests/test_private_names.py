@@ -14,6 +14,7 @@ from negotiation_trl import NegotiationTrainer
 
 def test_each_private_hook_overrides_one_that_the_libraries_have():
     own = "_load_policy _as_trl_is_to_see_it _complete_weights _add_collaborators _claim_folder _describe _save_if_due"
+    own += " _begin_the_next_batch"
     hooks = {name for name, each in vars(NegotiationTrainer).items() if name[0] == "_" and inspect.isfunction(each)}
     assert {name for name in hooks if not hasattr(GRPOTrainer, name)} == {
         *own.split(),

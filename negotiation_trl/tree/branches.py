@@ -134,6 +134,7 @@ class Runs:
             return heads[0].transpose(0, 1).to(value.dtype)  # under autocast, rotated heads may be in fp32
 
         # With fewer queries than keys, FlashAttention takes the queries for the last of the sequence.
+        sharing: dict[str, Any] = {"enable_gqa": True} if torch.__version__ >= "2.12" else {}  # 2.11 shares unasked
         output = varlen_attn(
             by_token(query).contiguous(),
             on_paths(0, key),
@@ -144,7 +145,7 @@ class Runs:
             max(self._ends),
             scale=scale,
             window_size=(window - 1 if window else -1, 0),
-            **({"enable_gqa": True} if torch.__version__ >= "2.12" else {}),  # 2.11 shares keys unasked
+            **sharing,
         )
         assert isinstance(output, Tensor)
         return output.transpose(0, 1)[None]
