@@ -3,6 +3,8 @@
 They share no launch, since CUDA does not survive a fork.
 """
 
+from threading import current_thread
+
 import pytest
 import torch
 from disturbances import opponent_of
@@ -13,6 +15,7 @@ from transformers import BitsAndBytesConfig
 
 from negotiation_trl.players.local.loading import load_weights
 from negotiation_trl.training.loss.scoring import TokenTree, score
+from negotiation_trl.tree import decoding
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
 GPU = {"use_cpu": False, "bf16": False, "activation_checkpointing": True}
@@ -49,6 +52,16 @@ def test_the_seller_and_the_base_teacher_can_sit_on_another_device(make_trainer)
     trainer.train()
     assert opponent_of(trainer).player.sampler.weights.model.device.type == "cpu"
     assert log(trainer, "metrics")[0]["grad_norm"] > 0
+
+
+def test_overlap_captures_graphs_and_tunes_kernels_during_the_update(make_trainer, monkeypatch):
+    captured, capture = [], decoding.capture
+    monkeypatch.setattr(decoding, "capture", lambda *args: captured.append(current_thread().name) or capture(*args))
+    settings = {"overlap": True, "cache_implementation": "static", "max_steps": 3, "learning_rate": 0.0}
+    settings |= {"prompts": "brief", "max_completion_length": 16, "processing_class": byte_tokenizer()}
+    (trainer := make_trainer(random_model("qwen3_5_text"), **GPU | settings)).train()
+    assert any("overlap" in name for name in captured)
+    assert max(line["sampling/sampling_logp_difference/mean"] for line in log(trainer, "metrics")) < 0.05
 
 
 def test_a_resumed_run_ends_close_to_an_unbroken_one(make_trainer):

@@ -6,11 +6,16 @@ process that needs a vLLM server and its own environments, and it drops the samp
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
 from itertools import islice
-from threading import Event
+from threading import Condition, Event
 
+from torch.nn import Module
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from ..players.local.sampler import GPU_TURN
 from ..protocols import Row
 from ..rollout.episodes import Episode
 
@@ -36,22 +41,71 @@ class Lookahead:
         return self._known.get(micro_batch)
 
 
+class Turns:
+    """The update has the GPU, and lends it to the thread that plays. Side by side, they would upset each other.
+
+    A CUDA graph cannot be captured while another thread waits for the device. Triton keeps a call's arguments on the
+    kernel while it tunes it, and torch has one choice of attention kernels for the whole process.
+    """
+
+    def __init__(self) -> None:
+        self._changed = Condition()
+        self._is_wanted = self._is_lent = False
+
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        with self._changed:
+            self._is_wanted = True
+            self._changed.wait_for(lambda: self._is_lent)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._is_wanted = False
+                self._changed.notify_all()
+
+    def lend_if_wanted(self) -> None:
+        """Returns once it is back."""
+        with self._changed:
+            if self._is_wanted and not self._is_lent:
+                self.give_up()
+                self._changed.wait_for(lambda: not self._is_wanted)
+                self._is_lent = False
+
+    def give_up(self) -> None:
+        with self._changed:
+            self._is_lent = True
+            self._changed.notify_all()
+
+
+@contextmanager
+def before_each_layer(models: Iterable[Module], call: Callable[[], None]) -> Iterator[None]:
+    """Under activation checkpointing, that is in the backward pass too."""
+    layers = {each for model in models for each in model.modules() if isinstance(each, GradientCheckpointingLayer)}
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_pre_hook(lambda *_: call()))
+        yield
+
+
 class InFlight:
     """One batch that is being played."""
 
     def __init__(self, number: int, play: Callable[[Callable[[], None]], list[Episode]]) -> None:
         """`play` takes what to call while all its episodes wait."""
-        self.number, self._called_off = number, Event()
-        thread = ThreadPoolExecutor(1, "negotiation-trl-overlap")
+        self.number, self.turns, self._called_off = number, Turns(), Event()
+        thread = ThreadPoolExecutor(1, "negotiation-trl-overlap", GPU_TURN.set, (self.turns.borrowed,))
         self.episodes = thread.submit(play, self._end_if_called_off)
         thread.shutdown(wait=False)
 
     def wait(self) -> None:
         """Any error is raised only once the batch is needed."""
+        self.turns.give_up()
         wait([self.episodes])
 
     def call_off(self) -> None:
         self._called_off.set()
+        self.turns.give_up()
 
     def _end_if_called_off(self) -> None:
         if self._called_off.is_set():

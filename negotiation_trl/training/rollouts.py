@@ -24,7 +24,7 @@ from ..rollout.forks import Answers, Forks, Sharing, writer_of
 from ..storage.formats import Record
 from ..terminal import say_once
 from .checks.preflight import NO_GRAMMAR, Setup
-from .overlap import InFlight
+from .overlap import InFlight, before_each_layer
 from .tasks.datasets import Rows, with_privileged_context
 from .tasks.task import Seeds
 from .trl_bridge import Loop, TrlGeneration
@@ -145,6 +145,7 @@ class Rollouts:
     def begin_ahead(self, rows: Sequence[Row], number: int) -> None:
         """Starts to play a training batch with the weights as they are now, unless it has. All ranks call this."""
         if self._in_flight:
+            self._lend_the_gpu()
             return
         if self.played_by_trl or self._trl.is_needed or self._trl.waits_for_each_batch:
             raise InputError("`overlap` cannot go with your own code that generates or prepares a batch. Remove one.")
@@ -156,7 +157,8 @@ class Rollouts:
     def training(self) -> Iterator[None]:
         """A batch that is still in flight at the end is given up. What it has asked of servers is counted."""
         try:
-            yield
+            with before_each_layer(self._frozen.scoring_models if self._plan.overlap else (), self._lend_the_gpu):
+                yield
             if self._in_flight:
                 self._in_flight.call_off()
                 self._wait_for_flight()
@@ -164,6 +166,10 @@ class Rollouts:
             if self._in_flight:
                 self._in_flight.call_off()
             self._in_flight = None
+
+    def _lend_the_gpu(self) -> None:
+        if self._in_flight:
+            self._in_flight.turns.lend_if_wanted()
 
     def _wait_for_flight(self) -> None:
         """On all ranks, so that no weights change under an episode."""

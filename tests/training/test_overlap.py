@@ -1,12 +1,15 @@
 """`overlap`: what is played when, by which weights, and how the loss makes up for it."""
 
+import time
+from concurrent.futures import wait
+from itertools import groupby
 from threading import Event
 
 import pytest
 import torch
 from datasets import Dataset
 from losses import Snapshot
-from models import Recording, direct_logprobs, gradient_of, log, relative_error
+from models import Recording, direct_logprobs, gradient_of, log, relative_error, weights_of
 from transformers import TrainerCallback
 
 from negotiation_trl import Reply, Step
@@ -59,6 +62,43 @@ def test_the_opponent_is_asked_during_the_update_and_never_for_a_batch_that_is_n
     settings = RUN | {"opponent": Seller(), "max_turns": 1, "max_steps": 2}
     (trainer := make_trainer(callbacks=[Waiting()], **settings)).train()
     assert len(requests) == sum(len(each["turns"]) - 1 for each in log(trainer, "episodes"))
+
+
+def test_on_a_gpu_play_runs_between_the_layers_of_the_update_and_never_beside_one(make_trainer, monkeypatch):
+    settings, events = RUN | {"max_steps": 2}, []
+    (on_a_cpu := make_trainer(**settings)).train()
+    monkeypatch.setattr("negotiation_trl.players.local.sampler.is_gpu", lambda device: True)
+    trainer = make_trainer(**settings)
+
+    def hold_up_the_layer(*args):
+        events.append("layer begins")
+        while (flight := trainer._rollouts._in_flight) and not (flight.turns._is_wanted or flight.episodes.done()):
+            time.sleep(0.001)
+        events.append("layer ends")
+
+    for layer in trainer.model.model.layers:
+        layer.mlp.register_forward_pre_hook(hold_up_the_layer)
+    trainer._frozen.player.model.register_forward_pre_hook(lambda *args: events.append("play"))
+    trainer.train()
+    order = ", ".join(name for name, _ in groupby(events))
+    assert "layer ends, play, layer begins" in order
+    assert "layer begins, play" not in order
+    assert torch.equal(weights_of(trainer.model), weights_of(on_a_cpu.model))
+    assert not any(layer._forward_pre_hooks for layer in trainer.model.model.layers)
+
+
+def test_on_a_gpu_an_update_that_fails_leaves_no_play_waiting_for_its_turn(make_trainer, monkeypatch):
+    monkeypatch.setattr("negotiation_trl.players.local.sampler.is_gpu", lambda device: True)
+    trainer, flights = make_trainer(**RUN | {"max_steps": 2}), []
+
+    def fail(*args):
+        flights.append(trainer._rollouts._in_flight)
+        raise MemoryError
+
+    trainer.model.register_forward_pre_hook(fail)
+    with pytest.raises(MemoryError):
+        trainer.train()
+    assert wait([flights[0].episodes], 60).done
 
 
 class Echo:

@@ -5,6 +5,7 @@ import random
 import sys
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -12,9 +13,12 @@ import torch
 import transformers
 from transformers import PreTrainedModel
 
+from ...tree.layers import is_gpu
 from .guide import Guide
 
 LEAST_STEPS = 64  # before a batch is paused, which costs the next one a prefill
+# What a model on a GPU is used inside of. A thread that plays beside the update sets it, to wait for its turn.
+GPU_TURN = ContextVar[Callable[[], AbstractContextManager[None]]]("gpu_turn", default=nullcontext)
 
 
 @dataclass(frozen=True)
@@ -151,7 +155,8 @@ class Weights:
         was_training = self.model.training
         self.model.eval()  # no dropout, and no activation checkpointing, which would drop the cache
         try:
-            with self.switch(), _current(self.model.device):
+            turn = GPU_TURN.get() if is_gpu(device := self.model.device) else nullcontext
+            with turn(), self.switch(), _current(device):
                 yield self.model
         finally:
             self.model.train(was_training)

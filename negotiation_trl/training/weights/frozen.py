@@ -182,6 +182,11 @@ class FrozenWeights:
         if "initial" in self._copies.for_overlap:  # from here on only the opponent asks for it
             self.initial = Weights(self._copy(policy, self._copies.initial_device))
 
+    @property
+    def scoring_models(self) -> list[PreTrainedModel]:
+        """Those that the update runs."""
+        return [each.model for each in (self.live, self.reference, *(own for _, own in self.teachers)) if each]
+
     def update_player(self) -> None:
         """Gives the copy that plays under `overlap` the policy's weights. All ranks call this together."""
         for trained, follower in self._played.values():
