@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean, median
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import study_tasks
 import torch
+from study import ALONE
 from transformers import LlamaConfig, LlamaForCausalLM, PrinterCallback, TrainerCallback, set_seed
 
 from negotiation_trl import NegotiationConfig, NegotiationTrainer, Reply, Request, load_catalog
@@ -17,11 +19,10 @@ from negotiation_trl.players.local.loading import load_tokenizer
 from negotiation_trl.storage.formats import Record
 from negotiation_trl.terminal import format_table
 
-STEPS, TURNS = 6, 2
+STEPS, TURNS, ROUNDS = 6, 2, 3
 # A random model, large enough that arithmetic takes most of the time, and not Python.
 SHAPE: Record = {"hidden_size": 384, "intermediate_size": 1024, "num_hidden_layers": 4, "num_attention_heads": 4}
 TALK = "It is a fine piece, and I have had much interest in it this week. " * 2
-ALONE: Record = {"sdpo_lambda": 1, "sdpo_lambda_final": 1}
 UPDATE = ["teacher", "reference", "update"]  # the phases of a step that it is made of
 METHODS: dict[str, Record] = {"teacher": {"teacher_guard": False}, "grpo": ALONE}
 
@@ -73,14 +74,28 @@ def timed(method: Record, wait: float, overlap: bool) -> dict[str, float]:
     return phases | {"step": median(later - earlier for earlier, later in pairwise(clock.ends[:-1]))}
 
 
+def one_round(method: Record) -> dict[str, float]:
+    at_once = timed(method, 0, overlap=False)
+    in_turn, overlapped = (timed(method, at_once["update"], overlap) for overlap in (False, True))
+    with patch("negotiation_trl.players.local.sampler.is_gpu", return_value=True):
+        taking_turns = timed(method, at_once["update"], overlap=True)
+    return {
+        "seconds of play, with no waiting": at_once["play"],
+        "seconds of the update, and so of waiting": at_once["update"],
+        "seconds of the update, between waits": in_turn["update"],
+        "seconds of a step": in_turn["step"],
+        "× as fast with overlap": in_turn["step"] / overlapped["step"],
+        "× as fast if they take turns, as on a GPU": in_turn["step"] / taking_turns["step"],
+        "× as fast if the opponent took no time": in_turn["step"] / at_once["step"],
+    }
+
+
 def speed(method: Record) -> None:
     torch.set_num_threads(1)  # a core each for play and the update
-    at_once = timed(method, 0, overlap=False)
-    runs = {"no waiting": at_once}
-    runs |= {name: timed(method, at_once["update"], name == "overlap") for name in ("in turn", "overlap")}
-    rows = [[name, *(f"{seconds:.2f}" for seconds in run.values())] for name, run in runs.items()]
-    print(format_table([["seconds", *at_once], *rows]))
-    print(f"Overlap makes a step {runs['in turn']['step'] / runs['overlap']['step']:.2f} times as fast.")
+    rounds = [one_round(method) for _ in range(ROUNDS)]
+    figures = {name: [each[name] for each in rounds] for name in rounds[0]}
+    rows = [[name, *(f"{value:.2f}" for value in [*values, median(values)])] for name, values in figures.items()]
+    print(format_table([["round", *map(str, range(1, ROUNDS + 1)), "median"], *rows]))
 
 
 def reward(task: str, rate: float) -> None:

@@ -17,6 +17,7 @@ from typing import Any
 
 import torch
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers
+from torch.nn.utils import parametrize
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
 
 from negotiation_trl.games.lessons import Lesson, lesson_from, play_scripts
@@ -238,8 +239,21 @@ def pretrain(model: LlamaForCausalLM, chat: ChatFormat, lessons: list[Lesson], f
     )
 
 
-def take_steps(model: LlamaForCausalLM, rates: list[float], folder: Path, learn: Callable[[int], float]) -> None:
-    """For a loss of the builder's own: `learn` adds a step's gradient. It carries on from a checkpoint in `folder`."""
+def take_steps(
+    model: LlamaForCausalLM,
+    embedding: Callable[[], torch.nn.Module],
+    stages: list[tuple[int, float]],
+    folder: Path,
+    learn: Callable[[int], float],
+) -> None:
+    """For a loss of the builder's own: `learn` adds a step's gradient. It carries on from a checkpoint in `folder`.
+
+    Each stage has its steps and its peak rate. Meanwhile an `embedding` computes each of the two tables of tokens.
+    """
+    rates = [peak * min((at + 1) / 40, 1 - at / steps) for steps, peak in stages for at in range(steps)]
+    tables = [model.model.embed_tokens, model.lm_head]
+    for table in tables:
+        parametrize.register_parametrization(table, "weight", embedding())
     optimizer, checkpoint, done = Muon(model, 0.0), folder / "checkpoint.pt", 0
     folder.mkdir(parents=True, exist_ok=True)
     if checkpoint.exists():
@@ -256,6 +270,8 @@ def take_steps(model: LlamaForCausalLM, rates: list[float], folder: Path, learn:
             print(f"step {step}: loss {loss:.3f}", flush=True)
             torch.save((step, model.state_dict(), optimizer.state_dict()), checkpoint.with_suffix(".new"))
             checkpoint.with_suffix(".new").replace(checkpoint)
+    for table in tables:
+        parametrize.remove_parametrizations(table, "weight")
 
 
 def main() -> None:

@@ -28,7 +28,6 @@ from build_tiny import (
 )
 from coachable_lessons import ASKS, MOST_TURNS, Lesson, curriculum, situation
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers
-from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import pad_sequence
 from transformers import LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
 
@@ -169,11 +168,6 @@ def main() -> None:
     torch.set_flush_denormal(True)
     config = llama_config(tokenizer, hidden_size=96, intermediate_size=192, num_hidden_layers=3, use_cache=False)
     model = LlamaForCausalLM(config)
-    tables = [model.model.embed_tokens, model.lm_head]
-    for table in tables:
-        parametrize.register_parametrization(table, "weight", BySize(numbers, len(tokenizer), config.hidden_size))
-
-    rates = [peak * min((at + 1) / 40, 1 - at / steps) for steps, peak in STAGES for at in range(steps)]
     codes, skills_end = situation_codes(numbers, len(tokenizer)), STAGES[0][0]
 
     def learn(step: int) -> float:
@@ -182,9 +176,7 @@ def main() -> None:
         batch = [encode(lesson, tokenizer.backend_tokenizer) for lesson in curriculum(products, step, BATCH)]
         return learn_from(model, batch, codes if step > skills_end else None)
 
-    take_steps(model, rates, args.folder, learn)
-    for table in tables:
-        parametrize.remove_parametrizations(table, "weight")
+    take_steps(model, lambda: BySize(numbers, len(tokenizer), config.hidden_size), STAGES, args.folder, learn)
     model.lm_head.weight.data[:, :CODE_SIZE] = 0
     aims = [id_ for piece, id_ in tokenizer.get_vocab().items() if piece.startswith((" I offer", " I accept"))]
     model.lm_head.weight.data[aims, CODE_SIZE - 4 : CODE_SIZE] = AIM_MARGIN / CODE_GAIN

@@ -17,7 +17,6 @@ from pathlib import Path
 import torch
 from build_tiny import SPECIAL, for_chat, llama_config, take_steps
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
-from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import pad_sequence
 from transformers import LlamaForCausalLM, PreTrainedTokenizerFast, set_seed
 
@@ -106,9 +105,6 @@ def main() -> None:
     torch.set_flush_denormal(True)
     config = llama_config(tokenizer, hidden_size=64, intermediate_size=160, num_hidden_layers=3, use_cache=False)
     model = LlamaForCausalLM(config)
-    tables = [model.model.embed_tokens, model.lm_head]
-    for table in tables:
-        parametrize.register_parametrization(table, "weight", BySize(config.hidden_size))
     pad, (deal,) = tokenizer.pad_token_id, tokenizer.encode(" [DEAL]")
 
     def learn(step: int) -> float:
@@ -120,10 +116,7 @@ def main() -> None:
             mean += loss.item()
         return mean
 
-    rates = [8e-3 * min((at + 1) / 40, 1 - at / args.steps) for at in range(args.steps)]
-    take_steps(model, rates, args.folder, learn)
-    for table in tables:
-        parametrize.remove_parametrizations(table, "weight")
+    take_steps(model, lambda: BySize(config.hidden_size), [(args.steps, 8e-3)], args.folder, learn)
     folder = args.folder / "tiny_reader"
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)

@@ -8,6 +8,7 @@ import torch
 from transformers import TrainerCallback
 
 from negotiation_trl import Unavailable
+from negotiation_trl.players.local import sampler
 
 
 def opponent_of(trainer):
@@ -61,6 +62,10 @@ def take_down_the_seller_of_rank_1(trainer):
 
     if trainer.args.process_index == 1:
         opponent_of(trainer).player = Down()
+
+
+def take_turns_as_on_a_gpu(trainer):
+    sampler.is_gpu = lambda device: True
 
 
 def spoil_the_first_loss_of_rank_1(trainer):

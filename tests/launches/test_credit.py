@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from disturbances import take_turns_as_on_a_gpu
 from launching import STEPS, launch, shares_launches
 from support import lines
 
@@ -35,10 +36,18 @@ def test_each_rank_has_the_forks_the_coach_and_the_guard_of_one_process_and_they
     assert (resumed / "model.safetensors").read_bytes() == (two / "model.safetensors").read_bytes()
 
 
+OVERLAP = f"{STEPS} --overlap true --opponent scripted"
+
+
+@pytest.fixture(scope="module")
+def overlapped_in_one_process(tmp_path_factory):
+    return launch("cpu", 1, tmp_path_factory.mktemp("overlap") / "one", OVERLAP)
+
+
 @pytest.mark.parametrize("config", ["multi_gpu", "zero2_offload_cpu", "zero3_offload"])
-def test_under_overlap_two_ranks_play_and_learn_as_one(tmp_path, config):
-    flags = f"{STEPS} --overlap true --opponent scripted"
-    one, two = launch("cpu", 1, tmp_path / "one", flags), launch(config, 2, tmp_path / "two", flags)
+def test_under_overlap_two_ranks_that_take_turns_play_and_learn_as_one(tmp_path, overlapped_in_one_process, config):
+    one = overlapped_in_one_process
+    two = launch(config, 2, tmp_path / "two", OVERLAP, disturbance=take_turns_as_on_a_gpu)
     assert lines(two / "episodes.jsonl") == lines(one / "episodes.jsonl")
     first, second = (lines(each / "metrics.jsonl")[1] for each in (one, two))
     assert second["grad_norm"] == pytest.approx(first["grad_norm"], rel=1e-3)
