@@ -4,11 +4,13 @@ import json
 import os
 import sys
 import time
+from importlib import metadata
 from types import SimpleNamespace
 
 import pytest
 import torch
 from gpu_stand_ins import attend_as_on_a_gpu, decode_as_on_a_gpu, recur_as_on_a_gpu
+from packaging.requirements import Requirement
 from support import ROOT, run_command
 
 from negotiation_trl.cli import main
@@ -181,10 +183,19 @@ def test_a_step_is_timed(stage):
     assert getattr(steps, stage)(TOY)["step_seconds"] > 0
 
 
+def installed_with(*names):
+    """These distributions, and all that they require without any extra."""
+    needed = [Requirement(line) for name in names for line in metadata.requires(name) or []]
+    needed = [each.name for each in needed if not each.marker or each.marker.evaluate({"extra": ""})]
+    return {metadata.distribution(name).name for name in names} | (installed_with(*needed) if needed else set())
+
+
 @pytest.mark.slow
 def test_the_comparisons_run_from_a_checkout_with_only_torch_and_transformers(tmp_path):
-    absent = "trl peft datasets accelerate llguidance ruamel scipy babel pooch tenacity starlette plotly bs4 openpyxl"
-    (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({absent.split()}))")
+    there = installed_with("torch", "transformers") | {"negotiation-trl"}
+    absent = [module for module, owners in metadata.packages_distributions().items() if there.isdisjoint(owners)]
+    assert {"trl", "psutil"} < set(absent)
+    (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({absent}))")
     command = ["python", "-m", "negotiation_trl.run.gpu_check", "--toy", "--output", tmp_path / "out.json"]
     result = run_command(*command, env={"PYTHONPATH": os.pathsep.join(map(str, [tmp_path, ROOT]))})
     assert result.returncode == 0, result.stdout + result.stderr[-4000:]

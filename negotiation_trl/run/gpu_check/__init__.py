@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import os
 import platform
+import signal
 import sys
 import time
 import traceback
@@ -16,8 +17,6 @@ from importlib.util import find_spec
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-import psutil
 
 from ...errors import InputError, check_count, check_number
 from ...terminal import format_table
@@ -113,16 +112,16 @@ def _run_apart(name: str, size: "Size", seconds: float) -> "Result":
     except EOFError:
         process.join()
         result = {"status": "crashed", "reason": f"Its process ended with {process.exitcode}."}
-    if process.is_alive():
-        for child in psutil.Process(process.pid).children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                child.kill()
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
         process.kill()
         process.join()
     return result | {"seconds": round(time.monotonic() - started, 1)}
 
 
 def _run(name: str, size: "Size", sender: Connection) -> None:
+    os.setsid()  # so that what it starts, such as vLLM's engine, ends with it and frees the GPU
     try:
         sender.send(getattr(import_module(f".{STAGES[name].module}", __name__), name)(size))
     except Exception:  # noqa: BLE001  # it goes into the results
