@@ -64,6 +64,10 @@ def take_down_the_seller_of_rank_1(trainer):
         opponent_of(trainer).player = Down()
 
 
+def reward_by_place(prompts, **others):
+    return list(range(len(prompts)))
+
+
 def take_turns_as_on_a_gpu(trainer):
     sampler.is_gpu = lambda device: True
 

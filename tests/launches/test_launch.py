@@ -152,6 +152,7 @@ def test_the_9b_recipe_takes_a_step_with_its_own_hardware_file(tmp_path):
     model = image_text_checkpoint(tmp_path / "qwen")
     flags = f"--config recipes/qwen3_5_9b.yaml --model_name_or_path {model} --catalog demo --validation_size 1"
     flags += " --max_steps 1 --gradient_accumulation_steps 1 --generation_batch_size 8 --max_completion_length 4"
+    flags += " --reward_funcs disturbances.reward_by_place"  # a random model breaks a rule in every episode
     folder = launch("zero2_offload", 1, tmp_path / "run", flags, launcher="--mixed_precision bf16", shared=False)
     assert lines(folder / "metrics.jsonl")[0]["grad_norm"] > 0
 
