@@ -20,6 +20,7 @@ opponent:
 use_vllm: true
 vllm_mode: server
 vllm_server_base_url: http://localhost:8000
+overlap: true # the servers play the next batch while the ranks update
 
 max_steps: 60
 num_generations: 8

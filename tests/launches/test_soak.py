@@ -15,6 +15,8 @@ pytestmark = [pytest.mark.slow, shares_launches]
 RUN = "--num_generations 4 --per_device_train_batch_size 4 --max_turns 3 --validation_size 2 --num_generations_eval 2"
 RUN += " --save_strategy steps --save_steps 2 --save_total_limit 2 --eval_strategy steps --eval_steps 3"
 RUN += " --teacher_model_kind ema --learning_rate 1e-5 --resume_from_checkpoint auto"
+# A batch that is played anew has later weights, so they must stand still for the runs to be alike.
+OVERLAP = ["--overlap", "true", "--learning_rate", "0"]
 
 
 @pytest.fixture
@@ -36,20 +38,23 @@ def status(folder):
 
 
 @pytest.mark.parametrize(
-    ("config", "ranks", "steps", "faults"),
-    [("cpu", 1, 8, 10), pytest.param("multi_gpu", 2, 40, 50, marks=pytest.mark.release)],
-    ids=["short", "fifty"],
+    ("config", "ranks", "steps", "faults", "flags"),
+    [
+        pytest.param("cpu", 1, 8, 10, [], id="short"),
+        pytest.param("multi_gpu", 2, 40, 50, [], marks=pytest.mark.release, id="fifty"),
+        pytest.param("multi_gpu", 2, 16, 20, OVERLAP, marks=pytest.mark.release, id="overlap"),
+    ],
 )
-def test_a_run_that_meets_every_fault_ends_as_an_undisturbed_one(seller, tmp_path, config, ranks, steps, faults):
+def test_a_run_that_meets_every_fault_ends_as_an_undisturbed_one(seller, tmp_path, config, ranks, steps, faults, flags):
     launch, calm, stormy = shared_launch(config, ranks), tmp_path / "calm", tmp_path / "stormy"
-    ended = launch.run("recipes/sdpo.py", *command(seller, calm, ranks, steps))
+    ended = launch.run("recipes/sdpo.py", *command(seller, calm, ranks, steps), *flags)
     assert ended.returncode == 0, ended.stderr[-4000:]
     asked = len(seller.bodies)
 
     (tmp_path / "notes").mkdir()
     soak = Soak(seller, launch, tmp_path / "notes", seed=0)
     soak.plan(seller.bodies, faults)
-    soak.run(*command(seller, stormy, ranks, steps))
+    soak.run(*command(seller, stormy, ranks, steps), *flags)
     print(f"{dict(soak.delivered)}; exit codes {soak.exit_codes}; {asked} requests, then {len(seller.bodies) - asked}")
 
     assert soak.delivered == dict.fromkeys(FATAL + PASSING, faults // 10)
@@ -58,9 +63,11 @@ def test_a_run_that_meets_every_fault_ends_as_an_undisturbed_one(seller, tmp_pat
         assert lines(stormy / log) == lines(calm / log)
     assert {"deal", "timeout"} <= {each["outcome"] for each in lines(calm / "episodes.jsonl")}
     assert [line["step"] for line in lines(stormy / "metrics.jsonl")] == list(range(1, steps + 1))
+    norms = [[line["grad_norm"] for line in lines(each / "metrics.jsonl")] for each in (stormy, calm)]
+    assert norms[0] == pytest.approx(norms[1], rel=1e-4)
     assert status(stormy)["state"] == "finished"
     assert sorted(path.name for path in stormy.iterdir()) == sorted(path.name for path in calm.iterdir())
-    assert "has finished" in launch.run("recipes/sdpo.py", *command(seller, stormy, ranks, steps)).stdout
+    assert "has finished" in launch.run("recipes/sdpo.py", *command(seller, stormy, ranks, steps), *flags).stdout
 
 
 def test_ranks_wait_together_for_longer_than_a_collective_may_and_share_a_limit(seller, tmp_path):
