@@ -19,7 +19,7 @@ from negotiation_trl.players.local.loading import load_tokenizer
 from negotiation_trl.storage.formats import Record
 from negotiation_trl.terminal import format_table
 
-STEPS, TURNS, ROUNDS = 6, 2, 3
+STEPS, TURNS, ROUNDS = 6, 2, 5
 # A random model, large enough that arithmetic takes most of the time, and not Python.
 SHAPE: Record = {"hidden_size": 384, "intermediate_size": 1024, "num_hidden_layers": 4, "num_attention_heads": 4}
 TALK = "It is a fine piece, and I have had much interest in it this week. " * 2

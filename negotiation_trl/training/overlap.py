@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import islice
 from threading import Condition, Event
 
+from torch import Tensor
 from torch.nn import Module
 from transformers.modeling_layers import GradientCheckpointingLayer
 
@@ -79,12 +80,18 @@ class Turns:
 
 
 @contextmanager
-def before_each_layer(models: Iterable[Module], call: Callable[[], None]) -> Iterator[None]:
-    """Under activation checkpointing, that is in the backward pass too."""
+def between_layers(models: Iterable[Module], call: Callable[[], None]) -> Iterator[None]:
+    """Inside, it is called between any two, in the forward and in the backward pass."""
+
+    def before(layer: Module, inputs: tuple[Tensor, ...]) -> None:
+        call()
+        if inputs and inputs[0].requires_grad:
+            inputs[0].register_hook(lambda gradient: call())
+
     layers = {each for model in models for each in model.modules() if isinstance(each, GradientCheckpointingLayer)}
     with ExitStack() as hooks:
         for layer in layers:
-            hooks.enter_context(layer.register_forward_pre_hook(lambda *_: call()))
+            hooks.enter_context(layer.register_forward_pre_hook(before))
         yield
 
 

@@ -24,7 +24,7 @@ from ..rollout.forks import Answers, Forks, Sharing, writer_of
 from ..storage.formats import Record
 from ..terminal import say_once
 from .checks.preflight import NO_GRAMMAR, Setup
-from .overlap import InFlight, before_each_layer
+from .overlap import InFlight, between_layers
 from .tasks.datasets import Rows, with_privileged_context
 from .tasks.task import Seeds
 from .trl_bridge import Loop, TrlGeneration
@@ -157,7 +157,7 @@ class Rollouts:
     def training(self) -> Iterator[None]:
         """A batch that is still in flight at the end is given up. What it has asked of servers is counted."""
         try:
-            with before_each_layer(self._frozen.scoring_models if self._plan.overlap else (), self._lend_the_gpu):
+            with between_layers(self._frozen.scoring_models if self._plan.overlap else (), self._lend_the_gpu):
                 yield
             if self._in_flight:
                 self._in_flight.call_off()

@@ -15,6 +15,7 @@ from transformers import TrainerCallback
 from negotiation_trl import Reply, Step
 from negotiation_trl.errors import InputError
 from negotiation_trl.players.local.loading import load_weights
+from negotiation_trl.training.overlap import between_layers
 
 RUN = {"overlap": True, "sdpo_lambda": 1, "sdpo_lambda_final": 1, "opponent": "scripted", "max_turns": 2}
 
@@ -85,6 +86,15 @@ def test_on_a_gpu_play_runs_between_the_layers_of_the_update_and_never_beside_on
     assert "layer begins, play" not in order
     assert torch.equal(weights_of(trainer.model), weights_of(on_a_cpu.model))
     assert not any(layer._forward_pre_hooks for layer in trainer.model.model.layers)
+
+
+def test_the_backward_pass_stops_between_layers_too():
+    model, calls = load_weights("tiny"), []
+    with between_layers([model, model], lambda: calls.append(None)):
+        loss = model(torch.tensor([[1, 2]])).logits.sum()
+        assert len(calls) == model.config.num_hidden_layers
+        loss.backward()
+    assert len(calls) == 2 * model.config.num_hidden_layers
 
 
 def test_on_a_gpu_an_update_that_fails_leaves_no_play_waiting_for_its_turn(make_trainer, monkeypatch):
