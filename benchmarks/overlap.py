@@ -4,14 +4,16 @@ import argparse
 import asyncio
 import time
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 from statistics import fmean, median
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+import numpy as np
 import study_tasks
 import torch
 from study import ALONE
+from study_report import interval
 from transformers import LlamaConfig, LlamaForCausalLM, PrinterCallback, TrainerCallback, set_seed
 
 from negotiation_trl import NegotiationConfig, NegotiationTrainer, Reply, Request, load_catalog
@@ -25,6 +27,8 @@ SHAPE: Record = {"hidden_size": 384, "intermediate_size": 1024, "num_hidden_laye
 TALK = "It is a fine piece, and I have had much interest in it this week. " * 2
 UPDATE = ["teacher", "reference", "update"]  # the phases of a step that it is made of
 METHODS: dict[str, Record] = {"teacher": {"teacher_guard": False}, "grpo": ALONE}
+SEEDS = range(1, 6)
+RATES = {"price": 4e-4, "multi_issue": 5e-4, "lock": 5e-4}  # as the study tuned them for GRPO without overlap
 
 
 @dataclass
@@ -98,25 +102,24 @@ def speed(method: Record) -> None:
     print(format_table([["round", *map(str, range(1, ROUNDS + 1)), "median"], *rows]))
 
 
-def reward(task: str, rate: float) -> None:
-    splits = study_tasks.TASKS[task].splits()
-    for overlap in (False, True):
-        settings = [ALONE | {"seed": seed, "learning_rate": rate, "overlap": overlap} for seed in (1, 2, 3)]
-        rewards = [
-            study_tasks.run(study_tasks.TASKS[task], splits, "tune", each)["curve"][-1]["reward"] for each in settings
-        ]
-        print(f"Validation reward with overlap={overlap}: {rewards}, {fmean(rewards):.3f} on average.")
+def reward() -> None:
+    rows = [["test reward", "in turn", "with overlap", "difference"]]
+    for name, rate in RATES.items():
+        task = study_tasks.TASKS[name]
+        splits, rewards = task.splits(), np.zeros((2, len(SEEDS)))
+        for overlap, (column, seed) in product((False, True), enumerate(SEEDS)):
+            settings = ALONE | {"seed": seed, "learning_rate": rate, "overlap": overlap}
+            rewards[int(overlap), column] = fmean(study_tasks.run(task, splits, "test", settings)["test"])
+        rows.append([name, *(f"{each:.3f}" for each in rewards.mean(1)), interval(rewards[1] - rewards[0])])
+    print(format_table(rows))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--reward", choices=list(study_tasks.TASKS), help="train GRPO on three seeds of this task instead"
-    )
+    parser.add_argument("--reward", action="store_true", help="train GRPO on the study's tasks instead")
     parser.add_argument("--method", choices=list(METHODS), default="teacher", help="of the timed steps (teacher)")
-    parser.add_argument("--learning-rate", type=float, default=5e-4)
     args = parser.parse_args()
-    reward(args.reward, args.learning_rate) if args.reward else speed(METHODS[args.method])
+    reward() if args.reward else speed(METHODS[args.method])
 
 
 if __name__ == "__main__":

@@ -137,7 +137,7 @@ def arguments_of(value):
     return {each.name for each in named if not each.name.startswith("_")} - {"self", "tokens"}
 
 
-@pytest.mark.parametrize("value", public_callables())
+@pytest.mark.parametrize("value", list(public_callables()))
 def test_a_public_docstring_describes_exactly_its_arguments(value):
     summary, _, rest = inspect.cleandoc(value.__doc__ or "").partition("\nArgs:\n")
     assert summary.strip()

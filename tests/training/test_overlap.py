@@ -69,14 +69,21 @@ def test_on_a_gpu_play_runs_between_the_layers_of_the_update_and_never_beside_on
     settings, events = RUN | {"max_steps": 2}, []
     (on_a_cpu := make_trainer(**settings)).train()
     monkeypatch.setattr("negotiation_trl.players.local.sampler.is_gpu", lambda device: True)
-    trainer = make_trainer(**settings)
+    trainer, update_began = make_trainer(**settings), Event()
+    play = trainer._rollouts._play
+
+    def play_once_the_update_began(batch, *args):
+        assert batch.number == 0 or update_began.wait(60)
+        return play(batch, *args)
 
     def hold_up_the_layer(*args):
         events.append("layer begins")
+        update_began.set()
         while (flight := trainer._rollouts._in_flight) and not (flight.turns._is_wanted or flight.episodes.done()):
             time.sleep(0.001)
         events.append("layer ends")
 
+    trainer._rollouts._play = play_once_the_update_began
     for layer in trainer.model.model.layers:
         layer.mlp.register_forward_pre_hook(hold_up_the_layer)
     trainer._frozen.player.model.register_forward_pre_hook(lambda *args: events.append("play"))
