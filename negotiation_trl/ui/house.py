@@ -8,7 +8,7 @@ from queue import SimpleQueue
 from ..errors import InputError
 from ..games.environment import hear
 from ..games.moves import QUIT, REJECT, Action, Move, Statement
-from ..games.rules import OTHER
+from ..games.rules import OTHER, Outcome
 from ..games.scripts import LINES
 from ..games.setup import GameSetup
 from ..games.state import State, View
@@ -108,7 +108,14 @@ def _in_good_faith(action: Action, episode: State, view: View) -> Action:
         return _in_good_faith(held, episode, view) if (held := _held(episode, view)) else REJECT
     if view.accept and _is_matched(action.terms, view):
         return view.accept
-    return REJECT if view.has_last_word else action
+    return REJECT if has_last_word(episode) else action
+
+
+def has_last_word(episode: State) -> bool:
+    """Whether nobody could answer an offer by the side to move. A view cannot tell, since a `Negotiator` allows more."""
+    trial = episode.copy()
+    trial.submit(f"Action: {REJECT}")
+    return trial.outcome is Outcome.TIMEOUT
 
 
 def check_length(message: object) -> None:
@@ -143,7 +150,7 @@ def allowed(episode: State, action: Action) -> Action:
         raise InputError(f"{breach.reason}.")
     if action.is_offer and standing and standing.terms == action.terms:
         return allowed(episode, standing.accepted())
-    if action.is_offer and episode.view().has_last_word:
+    if action.is_offer and has_last_word(episode):
         raise InputError("You have the last word, so nobody could accept an offer.")
     return action
 

@@ -25,7 +25,7 @@ from ..protocols import Player, Unavailable
 from ..storage.files import append_json_lines, check_folder, refuse_to_replace
 from ..storage.formats import EPISODES, EVALUATION, PENDING_EVALUATION, RUN, Record
 from ..terminal import printable
-from .house import House, check_length, read_line, read_words, seat
+from .house import House, check_length, has_last_word, read_line, read_words, seat
 from .server import Routes, chart_library, render, script
 
 MOVED_ON = (
@@ -100,7 +100,7 @@ def _outlook(episode: State, action: Action) -> str:
 def _last_turn(episode: State) -> str | None:
     if episode.outcome or episode.turn + 1 < episode.rules.max_turns:
         return None
-    if episode.view().has_last_word:
+    if has_last_word(episode):
         return "This is your last turn, and the last word: accept, or there is no deal."
     return f"This is your last turn: accept, or make an offer that the {OTHER[episode.to_move]} can only take or leave."
 
@@ -225,7 +225,7 @@ def _controls(episode: State) -> Record:
         forms = [[offer_line(episode, ""), {"label": "Your terms"}]]
     breach = standing and episode.breach_in(standing.accepted())
     return {
-        "forms": [] if view.has_last_word else forms,
+        "forms": [] if has_last_word(episode) else forms,
         "accept": str(view.accept) if view.accept else None,
         "on_the_table": standing and (f"{breach.reason}." if breach else _outlook(episode, standing)),
     }
