@@ -112,7 +112,7 @@ def _in_good_faith(action: Action, episode: State, view: View) -> Action:
 
 
 def has_last_word(episode: State) -> bool:
-    """Whether nobody could answer an offer by the side to move. A view cannot tell, since a `Negotiator` allows more."""
+    """Whether nobody could answer an offer by the side to move. A view knows only a game's limit on turns."""
     trial = episode.copy()
     trial.submit(f"Action: {REJECT}")
     return trial.outcome is Outcome.TIMEOUT
