@@ -101,7 +101,7 @@ class Curve(TrainerCallback):
         self._steps = [round(share * trainer.args.max_steps) for share in looks]
         self._seconds, self._tokens = 0.0, 0
         self.points: list[Record] = []
-        for model in {trainer.model, *(weights.model for _, weights in trainer._frozen.teachers)}:
+        for model in set(trainer._frozen.scoring_models):
             model.get_input_embeddings().register_forward_pre_hook(self._count)
 
     def _count(self, module: object, inputs: Any) -> None:
