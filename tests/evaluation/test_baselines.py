@@ -33,7 +33,8 @@ def test_tuning_beats_the_other_scripts_and_none_beats_the_oracle_in_any_episode
 @pytest.mark.release
 def test_the_figures_in_the_docs_are_what_their_command_prints(amazon_folder):
     result = run_command("python", "benchmarks/baselines.py", "--catalog", amazon_folder)
+    assert len(re.findall(r"\d\.\d{3} \[", result.stdout)) == 16, result.stderr
     against_neutral = re.findall(r"(`scripted\S*`) \| (\d\.\d{3})", result.stdout)
-    assert len(against_neutral) == 4, result.stderr
+    assert len(against_neutral) == 4
     documented = re.findall(r"(`scripted\S*`)(?: earns)? (\d\.\d{3})", (ROOT / "docs" / "results.md").read_text())
     assert documented == against_neutral
